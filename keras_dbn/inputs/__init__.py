@@ -1,0 +1,1 @@
+"""Data as users hold it, turned into checked rows."""

@@ -1,0 +1,63 @@
+"""A denoising autoencoder with one hidden layer (Vincent et al. 2008)."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_dbn import parts
+from keras_dbn import units as unit_types
+from keras_dbn.backend import Tensor
+from keras_dbn.layers.pretrainable import Pretrainable
+from keras_dbn.training.defaults import DecayingAdam
+
+
+@parts.register
+class DenoisingDense(Pretrainable):
+    """A dense layer that pretrains by rebuilding its clean input from a corrupted copy, with tied weights.
+
+    ```python
+    layer = kd.DenoisingDense(500, corruption=kd.corruption.Masking(0.25))
+    layer.fit(x, epochs=10)
+    features = layer.predict(x)
+    ```
+
+    Args:
+        units: The number of hidden units.
+        corruption: "masking", "salt_and_pepper", "gaussian", an object from `keras_dbn.corruption`, or None.
+        activation: "sigmoid", "tanh", "relu", "linear" or a unit type.
+        visible: The input's unit type, which sets the loss. "auto" looks at the data in the first `fit`:
+            cross-entropy if it lies in [0, 1], otherwise squared error on standardised columns.
+        seed: Fixes the starting weights, the shuffling and the noise.
+        **kwargs: `kernel_initializer`, `kernel_regularizer`, `kernel_constraint`, the same three for `bias_`,
+            and Keras's `name`, `dtype` and `trainable`.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        corruption: Any = "masking",
+        activation: Any = "sigmoid",
+        visible: Any = "auto",
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(units, visible, unit_types.get(activation, "activation"), corruption, seed=seed, **kwargs)
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        self._build_weights(input_shape, scaled=True)
+
+    def _default_optimizer(self) -> keras.Optimizer:
+        return DecayingAdam(0.01, kernel_decay=0.02)
+
+    def _reconstruct_for_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        v = self.standardize(x)
+        if training:
+            v = self._corrupt(v, self._state.step_noise())
+        output, losses = self.down_with_losses(self.hidden.mean(self.hidden_field(v)), target)
+        return output, ops.sum(losses, axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        config["activation"] = config.pop("hidden")
+        return config

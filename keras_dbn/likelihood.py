@@ -1,0 +1,314 @@
+"""How probable a model finds data, in nats.
+
+`log_likelihood(model, x)` picks a method. Real-valued data gets a density in its own units.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import scipy.special
+from keras import ops
+
+from keras_dbn import backend, noise, parts
+from keras_dbn.backend import Tensor
+from keras_dbn.energy import Machine
+from keras_dbn.inputs.rows import Rows
+from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models.dbn import DeepBeliefNetwork
+from keras_dbn.noise import Noise
+from keras_dbn.training.serving import in_chunks
+from keras_dbn.units import Gaussian, Units
+
+__all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "pseudo_likelihood"]
+
+# Enumeration costs states × units on the other side. The first limit is about a minute on two cores.
+_MOST_EXACT_TERMS = 2**34
+_MOST_AUTOMATIC_TERMS = 2**28
+_CHUNK_VALUES = 2**21
+_STEPS_PER_CALL = 500
+_STANDARD_ERRORS = 3
+_RESAMPLES = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """A value with the interval from `low` to `high`.
+
+    For AIS, `value` is `forward`, as in most papers, and the interval spans three standard errors around
+    both `forward` and `reverse`. If it is wide, the model mixes poorly or needs more `steps`.
+    """
+
+    value: float
+    low: float
+    high: float
+    method: str
+    forward: float | None = None
+    reverse: float | None = None
+
+    def __str__(self) -> str:
+        detail = "" if self.reverse is None else f" in [{self.low:.2f}, {self.high:.2f}], reverse {self.reverse:.2f}"
+        return f"{self.value:.2f} nats ({self.method}){detail}"
+
+    def _subtracted_from(self, total: float, method: str) -> "Estimate":
+        forward, reverse = (None if part is None else total - part for part in (self.forward, self.reverse))
+        return Estimate(total - self.value, total - self.high, total - self.low, method, forward, reverse)
+
+
+def log_likelihood(
+    model: RBMLayer | DeepBeliefNetwork,
+    x: Any,
+    method: str = "auto",
+    *,
+    steps: int = 10_000,
+    num_chains: int = 100,
+    seed: int | None = 0,
+    verbose: int = 1,
+) -> Estimate:
+    """The mean log-probability of the rows `x`; for a `DeepBeliefNetwork`, its variational lower bound.
+
+    Args:
+        model: An `RBMLayer` or a `DeepBeliefNetwork`.
+        x: The data. With binary units, values between 0 and 1 give a score but not a probability.
+        method: "exact", "ais", or "auto" for exact when that takes about a second.
+
+    The other arguments are those of `ais`.
+    """
+    if method not in ("auto", "exact", "ais"):
+        raise ValueError(f'`method` must be "auto", "exact" or "ais". Received: method={method!r}')
+    rbms = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
+    machines = [_machine(rbm) for rbm in rbms]
+    rows, key = rbms[0].read_rows(x, slack=0), noise.make_key(noise.resolve_seed(seed))
+    scalings = [_scaling(rbm) for rbm in rbms]
+    calls = iter(range(2**31))
+
+    def climb(part: int) -> Any:
+        return lambda chunk: _climb(machines, scalings, chunk, np.int32(next(calls)), key)[part]
+
+    score = float(np.mean(in_chunks(climb(0), rows), dtype="float64"))
+    if method == "exact" or (method == "auto" and _exact_terms(machines[-1]) <= _MOST_AUTOMATIC_TERMS):
+        value = exact_log_partition(rbms[-1])
+        log_partition = Estimate(value, value, value, "exact")
+    else:
+        top = rows.mapped(lambda chunk: in_chunks(climb(1), Rows.from_array(chunk)), machines[-1].kernel.shape[0])
+        log_partition = _anneal_both_ways(machines[-1], top, steps, num_chains, key, verbose)
+    return log_partition._subtracted_from(score, log_partition.method + (" lower bound" if len(rbms) > 1 else ""))
+
+
+def _machine(rbm: RBMLayer) -> Machine:
+    """The model at full precision, if it defines a distribution."""
+    if not isinstance(rbm, RBMLayer):
+        raise ValueError(f"Only an `RBMLayer` has a likelihood. Received: {rbm!r}. Use `reconstruction_error`.")
+    if not rbm.hidden.has_energy:
+        raise ValueError(f"{rbm.hidden} units define no likelihood. Use `reconstruction_error`.")
+    machine = rbm.machine()._replace(product_dtype=rbm.variable_dtype)
+    if machine.visible == machine.hidden == Gaussian():
+        largest = np.linalg.norm(backend.to_numpy(machine.kernel), 2)
+        if largest >= 1:
+            raise ValueError(
+                "With Gaussian units on both sides, the model can be normalised only while the kernel's largest "
+                f"singular value is below 1, and it is {largest:.3g}. Train with a lower rate or a regularizer."
+            )
+    return machine
+
+
+class _Scaling(NamedTuple):
+    offset: Tensor
+    scale: Tensor
+
+
+def _scaling(rbm: RBMLayer) -> _Scaling:
+    if rbm.is_standardized:
+        return _Scaling(ops.convert_to_tensor(rbm.visible_offset), rbm.input_scale())
+    return _Scaling(ops.zeros_like(rbm.visible_bias), ops.ones_like(rbm.visible_bias))
+
+
+@backend.compiled
+def _climb(
+    machines: Sequence[Machine], scalings: Sequence[_Scaling], x: Tensor, call: Tensor, key: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Samples upwards. Returns each row's log p(x, h) / q(h | x) + log Z, and the top RBM's visible state."""
+    draws, score = Noise(key).at(call), 0.0
+    for depth, (machine, (offset, scale)) in enumerate(zip(machines, scalings, strict=True), 1):
+        v = (x - offset) / scale
+        field = machine.hidden_field(v)
+        score -= machine.free_energy(v, field) + ops.sum(ops.log(scale))
+        if depth < len(machines):
+            # p(v | h) / q(h | v) = p(v) / p(h) within this RBM, whose Z cancels.
+            x = machine.sample_hidden(field, draws)
+            score += machine.swapped().free_energy(x, machine.visible_field(x))
+    return score, v
+
+
+# Exact.
+
+
+def _state_count(units: Units, width: int) -> float:
+    states = units.group_states()
+    return math.inf if states is None else float(len(states)) ** min(width // states.shape[1], 64)
+
+
+def _exact_terms(machine: Machine) -> float:
+    if machine.visible == machine.hidden == Gaussian():
+        return 0
+    visible, hidden = machine.kernel.shape
+    return min(_state_count(machine.visible, visible) * hidden, _state_count(machine.hidden, hidden) * visible)
+
+
+def exact_log_partition(rbm: RBMLayer) -> float:
+    """log Z, by enumerating the smaller side: up to 24 binary units against 784. Two Gaussian sides have a formula."""
+    machine = _machine(rbm)
+    visible, hidden = machine.kernel.shape
+    if _exact_terms(machine) > _MOST_EXACT_TERMS:
+        raise ValueError(
+            f"A {visible}x{hidden} RBM has too many states to enumerate. Estimate log Z with `ais`, "
+            'or use `log_likelihood(rbm, x, method="ais")`.'
+        )
+    if machine.visible == machine.hidden == Gaussian():
+        return _gaussian_log_partition(machine)
+    if _state_count(machine.hidden, hidden) < _state_count(machine.visible, visible):
+        machine = machine.swapped()
+    width, other = machine.kernel.shape
+    states, count = machine.visible.group_states(), int(_state_count(machine.visible, width))
+    assert states is not None
+    places = len(states) ** np.arange(width // states.shape[1])
+    size, totals = max(1, _CHUNK_VALUES // max(width, other)), []
+    for start in range(0, count, size):
+        digits = np.arange(start, min(start + size, count))[:, None] // places % len(states)
+        v = states.astype(rbm.variable_dtype)[digits].reshape(len(digits), width)
+        totals.append(scipy.special.logsumexp(-backend.to_numpy(_free_energy(machine, v)).astype("float64")))
+    return float(scipy.special.logsumexp(totals))
+
+
+@backend.compiled
+def _free_energy(machine: Machine, v: Tensor) -> Tensor:
+    return machine.free_energy(v, machine.hidden_field(v))
+
+
+def _gaussian_log_partition(machine: Machine) -> float:
+    kernel, b, c = (backend.to_numpy(part).astype("float64") for part in machine[2:5])
+    precision, linear = np.eye(len(c)) - kernel.T @ kernel, c + b @ kernel
+    quadratic = b @ b + linear @ np.linalg.solve(precision, linear)
+    return float((len(b) + len(c)) * math.log(2 * math.pi) - np.linalg.slogdet(precision)[1] + quadratic) / 2
+
+
+# Annealed importance sampling.
+
+
+def ais(
+    rbm: RBMLayer, x: Any, *, steps: int = 10_000, num_chains: int = 100, seed: int | None = 0, verbose: int = 1
+) -> Estimate:
+    """Estimates log Z by annealed importance sampling, forwards and in reverse.
+
+    Forward AIS (Salakhutdinov and Murray 2008) anneals from independent units to the model, and tends to
+    flatter it. Reverse AIS (Burda et al. 2015) anneals from data rows back, and tends to do the opposite.
+
+    Args:
+        rbm: The model.
+        x: Typical rows. They give the base rates and the reverse chains' starting points.
+        steps: Intermediate distributions in each direction.
+        num_chains: Runs in each direction.
+        seed: Fixes the estimate. None gives a new one each time.
+        verbose: 1 for a progress bar, 0 for none.
+    """
+    machine, rows = _machine(rbm), rbm.read_rows(x, slack=0)
+    states = rows.mapped(lambda chunk: backend.to_numpy(rbm.standardize(ops.convert_to_tensor(chunk))), len(rbm.kernel.value))
+    return _anneal_both_ways(machine, states, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
+
+
+@backend.compiled
+def _anneal(machine: Machine, v: Tensor, betas: Tensor, count: Tensor, call: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves each chain through its row of `betas`. Returns the new states and the log-weights gained."""
+    source = Noise(key).at(call)
+
+    def step(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        v, log_weight = carry
+        draws, field = source.at(i), machine.hidden_field(v)
+        old, new = ops.take(betas, i, axis=0), ops.take(betas, i + 1, axis=0)
+        log_weight += machine.free_energy_drop(v, field, old, new)
+        return machine.sample_visible(machine.sample_hidden(field, draws, new), draws, new), log_weight
+
+    return backend.loop(count, step, (v, ops.zeros_like(v[:, 0])))
+
+
+def _anneal_both_ways(
+    machine: Machine, rows: Rows, steps: int, num_chains: int, key: np.ndarray, verbose: int
+) -> Estimate:
+    parts.check_count("steps", steps)
+    parts.check_count("num_chains", num_chains, 2)
+    rng, dtype = np.random.default_rng(key.view("uint32")), machine.product_dtype
+    mean, starts = _mean_and_sample(rows, num_chains, rng)
+    machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, dtype)))
+    base = machine.visible.log_normalizer(machine.base_bias) + machine.hidden.log_normalizer(0 * machine.hidden_bias)
+
+    # Both directions run as one batch: the first half heats up the model while the second cools it down.
+    v = ops.concatenate([machine.sample_base(num_chains, Noise(ops.convert_to_tensor(key))), starts])
+    log_weights, progress = np.zeros(2 * num_chains), keras.utils.Progbar(steps, verbose=verbose)
+    for start in range(0, steps, _STEPS_PER_CALL):
+        count = min(_STEPS_PER_CALL, steps - start)
+        beta = np.minimum(1, (start + np.arange(_STEPS_PER_CALL + 1)) / steps)
+        betas = np.repeat(np.stack([beta, 1 - beta], axis=1), num_chains, axis=1)[..., None].astype(dtype)
+        v, gained = _anneal(machine, v, betas, backend.trip_count(count), np.int32(-1 - start), key)
+        log_weights += backend.to_numpy(gained)
+        progress.update(start + count)
+
+    up, down = float(base) + log_weights[:num_chains], float(base) - log_weights[num_chains:]
+    forward = float(scipy.special.logsumexp(up) - math.log(num_chains))
+    resampled = scipy.special.logsumexp(rng.choice(up, (_RESAMPLES, num_chains)), axis=1)
+    # Each reverse run bounds the probability of its own row, so their logarithms are averaged.
+    reverse = float(down.mean())
+    margins = _STANDARD_ERRORS * np.array([resampled.std(), down.std(ddof=1) / math.sqrt(num_chains)])
+    both = np.array([forward, reverse])
+    return Estimate(forward, float(min(both - margins)), float(max(both + margins)), "AIS", forward, reverse)
+
+
+def _mean_and_sample(rows: Rows, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The mean row, and `count` rows drawn evenly from data that may be sorted, in one pass."""
+    seen, total = 0, np.zeros(math.prod(rows.shape))
+    for x, _, _ in rows.chunks():
+        drawn = x[rng.integers(len(x), size=count)]
+        if not seen:
+            sample = drawn
+        seen, total = seen + len(x), total + x.sum(axis=0, dtype="float64")
+        sample = np.where(rng.random((count, 1)) < len(x) / seen, drawn, sample)
+    return total / seen, sample
+
+
+# Pseudo-likelihood.
+
+
+def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | None = 0) -> np.ndarray:
+    """Σ_i log p(x_i | the other features), for each row. It needs no log Z, but discrete visible units.
+
+    With `exact=False`, one random feature of each row stands for all, as in scikit-learn's `score_samples`.
+    """
+    machine = _machine(rbm)
+    if machine.visible.group_states() is None:
+        raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
+    key, calls = noise.make_key(noise.resolve_seed(seed)), iter(range(2**31))
+    rows = rbm.read_rows(x, slack=0)
+    return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows)
+
+
+@backend.compiled
+def _pseudo_likelihood(machine: Machine, v: Tensor, exact: bool, call: Tensor, key: Tensor) -> Tensor:
+    states = ops.convert_to_tensor(machine.visible.group_states(), machine.product_dtype)
+    size = states.shape[1]
+    groups, field = v.shape[1] // size, machine.hidden_field(v)
+    normalizer = machine.hidden.log_normalizer(field)
+
+    def log_conditional(group: Tensor) -> Tensor:
+        columns = group[:, None] * size + ops.arange(size, dtype="int32")
+        change = states - ops.take_along_axis(v, columns, axis=1)[:, None]
+        fields = field[:, None] + ops.einsum("nsk,nkh->nsh", change, ops.take(machine.kernel, columns, axis=0))
+        gains = ops.sum(change * ops.take(machine.visible_bias, columns)[:, None], axis=-1)
+        return -ops.logsumexp(gains + machine.hidden.log_normalizer(fields) - normalizer[:, None], axis=1)
+
+    if not exact:
+        chosen = ops.cast(Noise(key).at(call).uniform(normalizer) * groups, "int32")
+        return groups * log_conditional(ops.minimum(chosen, groups - 1))
+    first = ops.zeros(v.shape[:1], "int32")
+    return backend.loop(groups, lambda i, total: total + log_conditional(first + i), ops.zeros_like(normalizer))

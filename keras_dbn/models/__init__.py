@@ -1,0 +1,1 @@
+"""Models made of a stack of layers."""

@@ -1,0 +1,109 @@
+"""The deep belief network of Hinton, Osindero and Teh 2006."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbn import backend, parts, sampling
+from keras_dbn.backend import Tensor
+from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models import stack
+from keras_dbn.training.serving import Servable
+from keras_dbn.units import Units
+
+
+@parts.register
+class DeepBeliefNetwork(Servable):
+    """A generative model over a stack of RBMs: the top one is undirected, and the rest point downwards.
+
+    ```python
+    rbms = [kd.RBMLayer(500), kd.RBMLayer(500), kd.RBMLayer(2000)]
+    kd.greedy_pretrain(rbms, x, epochs=10)
+    digits = kd.DeepBeliefNetwork(rbms).sample(64)
+    ```
+
+    It holds the layers themselves, not copies. Calling it gives the top layer's hidden means.
+
+    Args:
+        layers: `RBMLayer`s from the input upwards. Each one's visible units must be of the same type as
+            the hidden units below.
+    """
+
+    default_part = "encode"
+
+    def __init__(self, layers: Iterable[RBMLayer], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        rbms = stack.widths_or_layers(layers)
+        check_belief_network(rbms)
+        self.rbms = rbms
+        if rbms[0].built:
+            self.build((None, *rbms[0].row_shape))
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        stack.build_chain(self.rbms, input_shape)
+
+    def require_built(self) -> None:
+        if not self.built and self.rbms[0].built:  # the layers were trained after this model was made
+            self.build((None, *self.row_shape))
+        super().require_built()
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.rbms[0].row_shape
+
+    @property
+    def code_width(self) -> int:
+        return self.rbms[-1].units
+
+    @property
+    def input_units(self) -> Units:
+        return self.rbms[0].visible
+
+    def _encode(self, x: Tensor) -> Tensor:
+        return stack.up(self.rbms, x)
+
+    def _decode(self, code: Tensor) -> Tensor:
+        return stack.down(self.rbms, code)
+
+    def sample(
+        self, num_samples: int, steps: int = 1000, *, sampler: Any = None, mean: bool = False, seed: int | None = None
+    ) -> np.ndarray:
+        """Runs the top RBM's chains, then samples each layer below. Arguments are as in `RBMLayer.sample`."""
+        *lower, top = self.rbms
+        states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
+        return top_down(lower, ops.convert_to_tensor(states), mean, top.sampling_key(seed)) if lower else states
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"layers": [keras.saving.serialize_keras_object(rbm) for rbm in self.rbms]}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return super().from_config(config | {"layers": map(keras.saving.deserialize_keras_object, config["layers"])})
+
+
+def check_belief_network(layers: Sequence[Any]) -> None:
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, RBMLayer):
+            raise ValueError(
+                f"A deep belief network is made of `RBMLayer`s, but `layers[{index}]` is {layer!r}, "
+                "which defines no distribution. `UnrolledAutoencoder` takes mixed stacks."
+            )
+    for lower, upper in itertools.pairwise(layers):
+        if lower.hidden != upper.visible:
+            raise ValueError(
+                f"This stack is not a deep belief network: `{lower.name}` has {lower.hidden} hidden units but "
+                f"`{upper.name}` has {upper.visible} visible units. They are one layer, so they must match."
+            )
+    stack.check_chain(layers)
+
+
+def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -> np.ndarray:
+    """Input rows sampled from hidden states of the last of `rbms`; `mean` applies to the bottom layer."""
+    h = ops.reshape(h, (h.shape[0], -1))
+    for depth, rbm in reversed(list(enumerate(rbms))):
+        h = rbm.restore(sampling.descend(rbm.machine(), h, mean and depth == 0, np.int32(depth), key))
+    return backend.to_numpy(h).reshape(-1, *rbms[0].row_shape)

@@ -1,0 +1,77 @@
+"""What makes a list of layers a stack."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from keras_dbn import parts
+from keras_dbn.backend import Tensor
+from keras_dbn.layers.tied_dense import TiedWeights
+
+
+def widths_or_layers(layers: Any) -> list[Any]:
+    """A list of positive integers and distinct layers."""
+    listed = list(layers) if isinstance(layers, Iterable) and not isinstance(layers, str) else []
+    if not listed:
+        raise ValueError(f"`layers` must be a list of widths or layers, such as [500, 30]. Received: {layers!r}")
+    for index, layer in enumerate(listed):
+        if not isinstance(layer, TiedWeights):
+            try:
+                listed[index] = parts.check_count("width", layer)
+            except ValueError:
+                raise ValueError(
+                    f"`layers[{index}]` must be a positive width, an `RBMLayer` or a `DenoisingDense`. "
+                    f"Received: {layer!r}"
+                ) from None
+    names = [layer.name for layer in listed if isinstance(layer, TiedWeights)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Each layer must appear once, under a name of its own. Received: {names}")
+    return listed
+
+
+def check_chain(layers: Sequence[TiedWeights]) -> None:
+    """Raises unless each layer can take the output of the one below."""
+    for lower, upper in itertools.pairwise(layers):
+        if upper.built and math.prod(upper.row_shape) != lower.units:
+            raise ValueError(
+                f"The widths do not chain: `{lower.name}` has {lower.units} units, but `{upper.name}` was "
+                f"built for {math.prod(upper.row_shape)} inputs. Use a new layer above `{lower.name}`."
+            )
+        upper.visible.check_width(lower.units)
+        takes, gives = upper.visible.bounds, lower.hidden.bounds
+        if takes is not None and (gives is None or gives[0] < takes[0] or gives[1] > takes[1]):
+            raise ValueError(
+                f"The {upper.visible} visible units of `{upper.name}` cannot take the output of the "
+                f'{lower.hidden} hidden units of `{lower.name}`. Give it `visible="gaussian"`.'
+            )
+
+
+def build_chain(layers: Sequence[TiedWeights], input_shape: tuple[Any, ...]) -> None:
+    for layer in layers:
+        if not layer.built:
+            layer.build(input_shape)
+        input_shape = (None, layer.units)
+
+
+def layer_seed(seed: int | None, index: int) -> int | None:
+    return None if seed is None else seed * 1000 + index + 1
+
+
+def units_for_width(below: TiedWeights | None, visible: Any, is_top: bool) -> tuple[Any, str]:
+    """The visible and hidden units that a bare width stands for."""
+    if below is not None:
+        visible = "gaussian" if below.hidden.bounds is None else below.hidden
+    return visible, "gaussian" if is_top else "bernoulli"
+
+
+def up(layers: Sequence[TiedWeights], x: Tensor) -> Tensor:
+    for layer in layers:
+        x = layer.up(x)
+    return x
+
+
+def down(layers: Sequence[TiedWeights], code: Tensor) -> Tensor:
+    for layer in reversed(layers):
+        code = layer.down(code)
+    return code

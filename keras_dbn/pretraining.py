@@ -1,0 +1,225 @@
+"""Greedy layer-wise pretraining."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_dbn import backend, noise, parts, samplers
+from keras_dbn.inputs import checks
+from keras_dbn.inputs.rows import Rows
+from keras_dbn.inputs.sources import Reader
+from keras_dbn.layers.pretrainable import Pretrainable
+from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models import stack
+from keras_dbn.models.autoencoder import UnrolledAutoencoder
+from keras_dbn.training.trainer import read_split
+
+Callback = keras.callbacks.Callback
+_PATH_ATTRIBUTES = {
+    keras.callbacks.ModelCheckpoint: "filepath",
+    keras.callbacks.CSVLogger: "filename",
+    keras.callbacks.TensorBoard: "log_dir",
+}
+
+
+@dataclasses.dataclass
+class Pretraining:
+    """What `greedy_pretrain` trained. Available as `autoencoder.pretraining`; not saved with the model."""
+
+    layers: list[Pretrainable]
+    histories: dict[str, dict[str, list[float]]]
+    """For each layer's name, its metrics by epoch."""
+
+
+def greedy_pretrain(
+    layers: Iterable[int | Pretrainable],
+    x: Any,
+    epochs: int | Sequence[int] = 10,
+    *,
+    batch_size: int | Sequence[int | None] | None = None,
+    optimizer: Any = None,
+    validation_data: Any = None,
+    validation_split: float = 0.0,
+    sample_weight: Any = None,
+    steps_per_epoch: int | None = None,
+    shuffle: bool = True,
+    callbacks: Sequence[Callback] | Callable[[Pretrainable], Sequence[Callback]] = (),
+    tied: bool = True,
+    visible: Any = "auto",
+    seed: int | None = None,
+    verbose: Any = "auto",
+) -> UnrolledAutoencoder:
+    """Trains each layer on the output of those below, and unrolls the stack into a compiled autoencoder.
+
+    ```python
+    autoencoder = kd.greedy_pretrain([1000, 500, 250, 30], x, epochs=10, seed=0)
+    autoencoder.fit(x, epochs=50)
+    ```
+
+    Args:
+        layers: Widths, `RBMLayer`s and `DenoisingDense`s, from the input upwards. Layers are trained in
+            place; frozen ones are skipped. A width is an RBM trained by CD-1, linear if it is the top one.
+        x: Anything that `RBMLayer.fit` takes. Datasets and memory maps are streamed for every layer.
+        epochs: For all layers, or a list with one for each. So are `batch_size` and `optimizer`.
+        optimizer: Copied for each layer. By default a compiled layer keeps its own settings.
+        callbacks: A list, or a function from a layer to its list. Each layer gets a fresh copy of Keras's
+            own callbacks, which write under its name. With `BackupAndRestore`, a second run resumes.
+        tied: Whether the decoder shares the encoder's kernels.
+        visible: The input's unit type when the first layer is a width. "auto" is Bernoulli for data in
+            [0, 1] and Gaussian otherwise.
+        seed: Seeds the autoencoder and every new layer that has no seed of its own.
+
+    The other arguments are those of `fit`.
+    """
+    listed = stack.widths_or_layers(layers)
+    seed = None if seed is None else noise.resolve_seed(seed)
+    layer_epochs = [parts.check_count("epochs", count, 0) for count in _per_layer("epochs", epochs, listed)]
+    batch_sizes = _per_layer("batch_size", batch_size, listed)
+    batch_sizes = [None if size is None else parts.check_count("batch_size", size) for size in batch_sizes]
+    optimizers = [keras.optimizers.get(given) for given in _per_layer("optimizer", optimizer, listed)]
+
+    first = listed[0]
+    is_width = isinstance(first, int)
+    dtype = keras.config.dtype_policy().variable_dtype if is_width else first.variable_dtype
+    reader = Reader(dtype, first.row_shape if not is_width and first.built else None)
+    rows, validation = read_split(reader, (x, None, sample_weight, None), validation_data, validation_split)
+    if rows.endless and not steps_per_epoch:
+        raise ValueError("The dataset repeats for ever. Pass `steps_per_epoch`, or remove `.repeat()`.")
+    limit = steps_per_epoch and steps_per_epoch * (batch_sizes[0] or rows.batch_size or RBMLayer.largest_default_batch)
+    if is_width and visible == "auto":
+        survey = rows.survey(limit)
+        visible = checks.units_for_range(survey.low, survey.high)
+    trained = _make_layers(listed, visible, seed)
+
+    backup = None if callable(callbacks) else _find_backup(callbacks)
+    histories: dict[str, dict[str, list[float]]] = {}
+    for index, layer in enumerate(trained):
+        finished = backup and Path(backup.backup_dir, f"layer_{index}.weights.h5")
+        histories[layer.name] = {}
+        if not layer.trainable or not layer_epochs[index] or (finished and finished.exists()):
+            layer.prepare(rows, limit=limit)
+            if finished and finished.exists():
+                _load_finished(layer, finished, optimizers[index])
+        else:
+            if verbose:
+                print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.units} units", flush=True)
+            with _compiled(layer, optimizers[index]):
+                histories[layer.name] = layer.fit(
+                    rows,
+                    batch_size=batch_sizes[index],
+                    epochs=layer_epochs[index],
+                    verbose=verbose,
+                    callbacks=callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, layer, index),
+                    validation_data=validation,
+                    shuffle=shuffle,
+                    steps_per_epoch=steps_per_epoch,
+                ).history
+                if finished:
+                    _save_finished(layer, finished)
+        if layer is not trained[-1]:
+            rows, validation = _encoded(rows, layer), validation and _encoded(validation, layer)
+    if backup and backup.delete_checkpoint:
+        _delete_backup(Path(backup.backup_dir), len(trained))
+
+    autoencoder = UnrolledAutoencoder(trained, tied, seed=seed, dtype=trained[0].dtype_policy)
+    autoencoder.pretraining = Pretraining(trained, histories)
+    autoencoder.compile()
+    return autoencoder
+
+
+def _per_layer(argument: str, value: Any, layers: list[Any]) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        return [value] * len(layers)
+    if len(value) != len(layers):
+        raise ValueError(f"`{argument}` needs one value, or one for each of {len(layers)} layers. Received: {value}")
+    return list(value)
+
+
+def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pretrainable]:
+    layers: list[Pretrainable] = []
+    for index, layer in enumerate(listed):
+        if isinstance(layer, int):
+            units = stack.units_for_width(layers[-1] if layers else None, visible, index == len(listed) - 1)
+            sampler = samplers.CD(sample_visible=False)
+            layer = RBMLayer(layer, *units, sampler, learn_variance=False, name=f"rbm_{index}")
+        if not isinstance(layer, Pretrainable):
+            raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an `RBMLayer` or a `DenoisingDense`.")
+        if layer.seed is None and not layer.built:
+            layer.seed = stack.layer_seed(seed, index)
+        layers.append(layer)
+    stack.check_chain(layers)
+    return layers
+
+
+def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
+    return rows.mapped(functools.partial(layer.predict_part, part="encode"), layer.units)
+
+
+@contextlib.contextmanager
+def _compiled(layer: Pretrainable, optimizer: keras.Optimizer | None) -> Iterator[None]:
+    """Compiles the layer for pretraining only, unless the user has compiled it."""
+    was_compiled = layer.compiled
+    if optimizer is not None or not was_compiled:
+        settings = keras.saving.deserialize_keras_object(layer.get_compile_config())
+        settings.pop("optimizer_built", None)
+        with backend.variable_scope(layer):
+            settings["optimizer"] = "auto" if optimizer is None else optimizer.from_config(optimizer.get_config())
+        layer.compile(**settings)
+    try:
+        yield
+    finally:
+        if not was_compiled:
+            layer.uncompile()
+
+
+def _callbacks_for(callbacks: Sequence[Callback], layer: Pretrainable, index: int) -> list[Callback]:
+    """Keras's callbacks remember a best value or own a path, so each layer gets copies. Others are shared."""
+    own = []
+    for callback in callbacks:
+        if isinstance(callback, keras.callbacks.BackupAndRestore):
+            folder = str(Path(callback.backup_dir, f"layer_{index}"))
+            callback = keras.callbacks.BackupAndRestore(folder, callback.save_freq, callback.double_checkpoint, False)
+        elif isinstance(callback, (*_PATH_ATTRIBUTES, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)):
+            callback = copy.copy(callback)
+        for kind, attribute in _PATH_ATTRIBUTES.items():
+            if isinstance(callback, kind):
+                path = Path(getattr(callback, attribute))
+                name = parts.file_name(layer.name)
+                in_folder = path / name if attribute == "log_dir" else path.with_name(f"{name}_{path.name}")
+                setattr(callback, attribute, str(in_folder))
+        own.append(callback)
+    return own
+
+
+def _find_backup(callbacks: Sequence[Callback]) -> keras.callbacks.BackupAndRestore | None:
+    return next((callback for callback in callbacks if isinstance(callback, keras.callbacks.BackupAndRestore)), None)
+
+
+def _save_finished(layer: Pretrainable, path: Path) -> None:
+    """Written under another name first, so that a kill cannot leave half a file."""
+    partial = path.with_name(f"partial_{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    layer.save_weights(partial)
+    partial.replace(path)
+
+
+def _load_finished(layer: Pretrainable, path: Path, optimizer: keras.Optimizer | None) -> None:
+    with _compiled(layer, optimizer):
+        layer.build_optimizer()
+        layer.load_weights(path)
+
+
+def _delete_backup(folder: Path, count: int) -> None:
+    """Removes only what pretraining wrote."""
+    for index in range(count):
+        shutil.rmtree(folder / f"layer_{index}", ignore_errors=True)
+        (folder / f"layer_{index}.weights.h5").unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,173 @@
+"""Samplers: where the model's side of the learning signal comes from, and how `sample` explores.
+
+Chains are kept as hidden states, of shape (num_chains * states_per_chain, hidden).
+"""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_dbn import backend, parts
+from keras_dbn.backend import Tensor
+from keras_dbn.energy import Machine
+from keras_dbn.noise import Noise
+
+__all__ = ["CD", "PCD", "ParallelTempering", "Phases", "Sampler", "get"]
+
+
+class Phases(NamedTuple):
+    """What one update needs from a sampler."""
+
+    data_field: Tensor
+    model_visible: Tensor
+    model_field: Tensor
+    chains: Tensor
+    logs: dict[str, Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler(parts.Part, abc.ABC):
+    """Base class of samplers."""
+
+    k: int = 1
+    """Gibbs steps per update."""
+    log_names: ClassVar[tuple[str, ...]] = ()
+    needs_energy: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        parts.check_count("k", self.k)
+
+    @property
+    def persistent_chains(self) -> int:
+        """How many chains carry over between updates; 0 if each starts at a data row."""
+        return 0
+
+    @property
+    def states_per_chain(self) -> int:
+        """The first state of each chain follows the model; any others are the sampler's own."""
+        return 1
+
+    @abc.abstractmethod
+    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
+        """Advances the chains for one update on the rows `data`."""
+
+    def step(self, machine: Machine, chains: Tensor, noise: Noise) -> Tensor:
+        """One transition that leaves the model's distribution unchanged."""
+        return machine.gibbs_step(chains, noise)
+
+    def run(self, machine: Machine, chains: Tensor, steps: Tensor, noise: Noise) -> Tensor:
+        return backend.loop(steps, lambda i, state: self.step(machine, state, noise.at(i)), chains)
+
+
+@parts.register
+@dataclasses.dataclass(frozen=True)
+class CD(Sampler):
+    """Contrastive divergence: `k` Gibbs steps from each data row. Good for features, poor for samples.
+
+    `sample_visible=False` reconstructs with means, as Hinton and Salakhutdinov do.
+    `sample_hidden=False` drives the reconstruction with hidden means.
+    """
+
+    sample_visible: bool = True
+    sample_hidden: bool = True
+
+    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
+        def reconstruct(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            draws, field = noise.at(i), carry[1]
+            h = machine.sample_hidden(field, draws) if self.sample_hidden else machine.hidden.mean(field)
+            if self.sample_visible:
+                v = machine.sample_visible(h, draws)
+            else:
+                v = machine.visible.mean(machine.visible_field(h))
+            return v, machine.hidden_field(v)
+
+        data_field = machine.hidden_field(data)
+        visible, field = backend.loop(self.k, reconstruct, (data, data_field))
+        return Phases(data_field, visible, field, chains, {})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Persistent(Sampler):
+    num_chains: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parts.check_count("num_chains", self.num_chains)
+
+    @property
+    def persistent_chains(self) -> int:
+        return self.num_chains
+
+
+@parts.register
+class PCD(_Persistent):
+    """Persistent CD (Tieleman 2008): `num_chains` chains, whatever the batch, move `k` steps per update."""
+
+    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
+        visible = machine.sample_visible(self.run(machine, chains, self.k - 1, noise), noise)
+        # One tall product reads the kernel once, and its lower half also starts the next update.
+        fields = machine.hidden_field(ops.concatenate([data, visible]))
+        data_field, field = fields[: data.shape[0]], fields[data.shape[0] :]
+        return Phases(data_field, visible, field, machine.sample_hidden(field, noise), {})
+
+
+@parts.register
+@dataclasses.dataclass(frozen=True)
+class ParallelTempering(_Persistent):
+    """PCD in which each chain is a ladder of `num_temperatures` states that swap with their neighbours.
+
+    The ladder runs evenly from the model to independent units, where modes merge. Training logs
+    `swap_rate`; if it falls below about 0.1, add temperatures.
+    """
+
+    num_temperatures: int = 10
+    log_names = ("swap_rate",)
+    needs_energy = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parts.check_count("num_temperatures", self.num_temperatures, 2)
+
+    @property
+    def states_per_chain(self) -> int:
+        return self.num_temperatures
+
+    def _sweep(self, machine: Machine, chains: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A Gibbs step at every temperature, with swaps between even pairs and then odd pairs."""
+        rungs, rows = self.num_temperatures, np.arange(chains.shape[0])
+        rung = rows % rungs
+        beta = ops.cast(1 - rung[:, None] / (rungs - 1), chains.dtype)
+        visible = machine.sample_visible(chains, noise, beta)
+        field = machine.hidden_field(visible)
+        swaps = 0.0
+        for parity in (0, 1):
+            move = np.where(rung % 2 == parity, 1, -1)
+            partner = np.where((rung + move >= 0) & (rung + move < rungs), rows + move, rows).astype("int32")
+            there = machine.free_energy(visible, field, ops.take(beta, partner, axis=0))
+            gain = machine.free_energy(visible, field, beta) - there
+            draw = ops.take(noise.uniform(gain), np.minimum(rows, partner).astype("int32"))
+            accepted = ops.logical_and(ops.log(draw) < gain + ops.take(gain, partner), partner != rows)
+            source = ops.where(accepted, partner, rows.astype("int32"))
+            visible, field = ops.take(visible, source, axis=0), ops.take(field, source, axis=0)
+            swaps += ops.mean(ops.cast(accepted, chains.dtype))
+        swap_rate = swaps * rungs / (2 * (rungs - 1))
+        return machine.sample_hidden(field, noise, beta), visible[::rungs], field[::rungs], swap_rate
+
+    def step(self, machine: Machine, chains: Tensor, noise: Noise) -> Tensor:
+        return self._sweep(machine, chains, noise)[0]
+
+    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
+        chains = self.run(machine, chains, self.k - 1, noise)
+        chains, visible, field, swap_rate = self._sweep(machine, chains, noise)
+        return Phases(machine.hidden_field(data), visible, field, chains, {"swap_rate": swap_rate})
+
+
+_NAMES = {"cd": CD, "pcd": PCD, "pt": ParallelTempering}
+
+
+def get(identifier: Any) -> Sampler:
+    """A sampler from an instance, a config or its name."""
+    return parts.resolve(identifier, Sampler, _NAMES, "sampler")  # type: ignore[type-abstract]

@@ -1,0 +1,1 @@
+"""The `fit` that layers and autoencoders share."""

@@ -1,0 +1,68 @@
+"""What `fit` chooses when the user does not."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbn import backend, parts
+from keras_dbn.backend import Tensor
+
+_FEWEST_UPDATES_PER_EPOCH = 100
+_BLOCK_VALUES = 2**22
+
+
+@parts.register
+class DecayingAdam(keras.optimizers.Adam):
+    """Adam whose rate rises over the first `warmup` of each `fit`, then falls linearly to zero.
+
+    `learning_rate` is the peak. It stays an ordinary variable, so `ReduceLROnPlateau` can lower it.
+    `kernel_decay` is AdamW's weight decay, on kernels only. Outside this package's `fit` the rate is constant.
+    """
+
+    def __init__(
+        self, learning_rate: float = 0.01, warmup: float = 0.05, kernel_decay: float = 0.0, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.warmup = parts.check_between("warmup", warmup, 0, 1)
+        self.kernel_decay = parts.check_between("kernel_decay", kernel_decay, 0, np.inf)
+        self.pace = self.add_variable((), "ones", name="pace")
+
+    def pace_at(self, progress: np.ndarray) -> np.ndarray:
+        """The share of the peak rate at `progress`, which runs from 0 to 1 over a `fit`."""
+        return np.clip(np.minimum(progress / max(self.warmup, 1e-12), (1 - progress) / (1 - self.warmup)), 0, 1)
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        rate = ops.cast(learning_rate, variable.dtype) * ops.cast(self.pace, variable.dtype)
+        if self.kernel_decay and len(variable.shape) == 2:
+            self.assign_sub(variable, variable * (rate * self.kernel_decay))
+        super().update_step(gradient, variable, rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"warmup": self.warmup, "kernel_decay": self.kernel_decay}
+
+
+def batch_size(num_rows: int, largest: int) -> int:
+    """Small data gets small batches, so that an epoch still makes enough updates."""
+    return int(np.clip(num_rows // _FEWEST_UPDATES_PER_EPOCH, min(8, num_rows), largest))
+
+
+def steps_per_execution(batch_values: int, resident: bool, callbacks: Sequence[keras.callbacks.Callback]) -> int:
+    """As many steps as keep a streamed block small and a progress bar moving."""
+    if any(map(_watches_batches, callbacks)):
+        return 1
+    values = _BLOCK_VALUES * (16 if resident and backend.on_accelerator() else 1)
+    return int(np.clip(values // batch_values, 1, 1000))
+
+
+def _watches_batches(callback: keras.callbacks.Callback) -> bool:
+    if isinstance(callback, keras.callbacks.ProgbarLogger | keras.callbacks.TerminateOnNaN):
+        return False
+    if "epoch" in (getattr(callback, "save_freq", None), getattr(callback, "update_freq", None)):
+        return False
+    return any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+        for hook in ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+    )

@@ -1,0 +1,171 @@
+"""One batch: losses, metrics, the optimizer's update, and the state that they advance."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from keras_dbn import backend, noise
+from keras_dbn.backend import Tensor
+from keras_dbn.training.serving import Servable
+from keras_dbn.training.state import TrainingState
+
+
+@dataclasses.dataclass
+class _Log:
+    """What `compile` was given. A plain object, so that Keras neither tracks nor saves the metrics."""
+
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    measures: dict[str, keras.metrics.Mean] = dataclasses.field(default_factory=dict)
+    comparisons: list[keras.Metric] = dataclasses.field(default_factory=list)
+
+
+class Steps(Servable):
+    """`train_step` by automatic differentiation of a reconstruction loss, and `test_step`.
+
+    Both take `(x, y, sample_weight)` or just `x`, and update variables in place on every backend.
+    """
+
+    optional_measures: ClassVar[tuple[str, ...]] = ("reconstruction_error",)
+
+    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = None if seed is None else noise.resolve_seed(seed)
+        self._log = _Log()
+
+    # What subclasses define.
+
+    def _learned_weights(self) -> list[keras.Variable]:
+        """The weights that training changes unless they are frozen."""
+        raise NotImplementedError
+
+    def _reconstruct_for_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        """The reconstruction of flat rows, and each row's default loss against `target`."""
+        raise NotImplementedError
+
+    def _default_measures(self) -> tuple[str, ...]:
+        return ("loss",)
+
+    def _training_only_measures(self) -> tuple[str, ...]:
+        return ()
+
+    # Metrics.
+
+    def _set_objectives(self, loss: Any, metrics: Any) -> None:
+        given = keras.tree.flatten(metrics or [])
+        named = [metric for metric in given if metric in self.optional_measures]
+        resolved = [keras.metrics.get(metric) for metric in given if metric not in named]
+        function = None if loss is None else keras.losses.get(loss)
+        self._log = _Log(
+            loss=getattr(function, "call", function),  # before any reduction over rows
+            measures={name: keras.metrics.Mean(name) for name in dict.fromkeys([*self._default_measures(), *named])},
+            comparisons=[
+                metric if isinstance(metric, keras.Metric) else keras.metrics.MeanMetricWrapper(metric, metric.__name__)
+                for metric in resolved
+            ],
+        )
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return [*self._log.measures.values(), *self._log.comparisons] if self.compiled else []
+
+    def logged_metrics(self, training: bool) -> list[keras.Metric]:
+        """@private"""
+        return [metric for metric in self.metrics if training or metric.name not in self._training_only_measures()]
+
+    def _record(self, target: Tensor, output: Tensor, weight: Tensor, measures: dict[str, Tensor]) -> None:
+        """Adds one batch to the metrics. Each of `measures` is a value for each row, or for all of them."""
+        measures = measures | {"loss": measures["loss"] + self._penalty()}
+        for name, tracker in self._log.measures.items():
+            if name == "reconstruction_error":
+                tracker.update_state(ops.sum(ops.square(target - output), axis=1), weight)
+            elif name in measures:
+                tracker.update_state(ops.broadcast_to(measures[name], weight.shape), weight)
+        for metric in self._log.comparisons:
+            metric.update_state(target, output, weight)
+
+    # Steps.
+
+    def _unpack(self, data: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Flat inputs, flat targets and row weights."""
+        x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
+        x, y = (
+            ops.reshape(ops.cast(part, self.variable_dtype), (-1, math.prod(self.row_shape)))
+            for part in (x, x if y is None else y)
+        )
+        return x, y, ops.ones_like(x[:, 0]) if weight is None else ops.cast(weight, x.dtype)
+
+    @staticmethod
+    def _shares(weight: Tensor) -> Tensor:
+        """Each row's share of the whole batch, on all replicas."""
+        return ops.divide_no_nan(weight, backend.sum_over_replicas(ops.sum(weight)))
+
+    def _penalty(self) -> Tensor:
+        regularized = [weight for weight in self.trainable_weights if weight.regularizer]
+        return sum((weight.regularizer(weight.value) for weight in regularized), 0.0)
+
+    def _output_and_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        output, loss = self._reconstruct_for_loss(x, target, training)
+        if self._log.loss is not None:
+            shape = (-1, *self.row_shape)
+            values = self._log.loss(ops.reshape(target, shape), ops.reshape(output, shape))
+            values = ops.mean(values, axis=tuple(range(1, len(values.shape)))) if len(values.shape) > 1 else values
+            loss = ops.cast(ops.broadcast_to(values, loss.shape), loss.dtype)
+        return output, loss
+
+    def _update(self, gradients: list[tuple[Tensor, keras.Variable]]) -> None:
+        """Adds the regularizers' gradients and steps the optimizer on the weights that are not frozen."""
+        total, weights = [], []
+        for gradient, weight in gradients:
+            if weight.trainable:
+                if weight.regularizer:
+                    penalty = backend.input_gradient(weight.regularizer, ops.convert_to_tensor(weight))[1]
+                    gradient += penalty / backend.replica_count()
+                total.append(self.optimizer.scale_loss(gradient))
+                weights.append(weight)
+        self.optimizer.apply(total, weights)
+        self._state.steps.assign(self._state.steps + 1)
+
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        x, target, weight = self._unpack(data)
+        share = self._shares(weight)
+        # Differentiating a sum rather than a mean keeps float16 gradients clear of underflow.
+        scale = x.shape[0] * (1 if self._log.loss is None else x.shape[1]) if self.compute_dtype == "float16" else 1
+
+        def objective() -> tuple[Tensor, tuple[Tensor, Tensor]]:
+            output, loss = self._output_and_loss(x, target, training=True)
+            return ops.sum(loss * share) * scale, (output, loss)
+
+        trained = self.trainable_weights
+        readable = [*self.weights, *self._state.variables.values()]
+        gradients, (output, loss) = backend.weight_gradients(objective, trained, readable)
+        self._record(target, output, weight, {"loss": loss})
+        self._update([(gradient / scale, variable) for gradient, variable in zip(gradients, trained, strict=True)])
+        return self.get_metrics_result()
+
+    def test_step(self, data: Any) -> dict[str, Tensor]:
+        x, target, weight = self._unpack(data)
+        output, loss = self._output_and_loss(x, target, training=False)
+        self._record(target, output, weight, {"loss": loss})
+        return self.get_metrics_result()
+
+    # State.
+
+    def _build_state(self) -> None:
+        self._state = TrainingState(self.seed)
+
+    def save_own_variables(self, store: Any) -> None:
+        if self.built:
+            self._state.save(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):
+            self.require_built()
+            self._state.load(store)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"seed": self.seed}
