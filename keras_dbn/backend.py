@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ else:
 
 # torch.compile needs a C++ compiler and takes minutes, so it waits to be asked for.
 COMPILES_BY_DEFAULT = NAME != "torch"
+EXPORTS_SAVED_MODEL = NAME != "torch" and importlib.util.find_spec("tensorflow") is not None
 
 
 @functools.cache
@@ -38,15 +40,20 @@ def on_accelerator() -> bool:
 def to_numpy(x: Tensor) -> np.ndarray:
     """A writable copy on the host."""
     if isinstance(x, keras.Variable):
-        x = x.value
-    return np.array(x.detach().cpu().numpy() if NAME == "torch" else x)
+        x = read(x)
+    return np.asarray(x.detach().cpu() if NAME == "torch" and ops.is_tensor(x) else x).copy()
+
+
+def read(variable: keras.Variable) -> Tensor:
+    """The variable's value as a plain tensor."""
+    if NAME == "tensorflow":
+        return variable.value.read_value()
+    return variable.value if NAME == "jax" else variable.value.detach()
 
 
 def snapshot(variable: keras.Variable) -> Tensor:
     """The variable's value, on its device, safe from later updates."""
-    if NAME == "tensorflow":
-        return variable.value.read_value()
-    return variable.value if NAME == "jax" else variable.value.detach().clone()
+    return read(variable).clone() if NAME == "torch" else read(variable)
 
 
 def product(a: Tensor, b: Tensor, dtype: str, transpose_b: bool = False) -> Tensor:

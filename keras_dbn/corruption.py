@@ -8,6 +8,7 @@ import dataclasses
 import math
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_dbn import parts
@@ -61,7 +62,7 @@ class SaltAndPepper(_Replacement):
         return ops.where(self._chosen(x, noise), extreme, x)
 
 
-@parts.register
+@keras.saving.register_keras_serializable(package="keras_dbn", name="GaussianCorruption")
 @dataclasses.dataclass(frozen=True)
 class Gaussian(Corruption):
     """Adds normal noise with standard deviation `stddev`."""

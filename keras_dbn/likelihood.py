@@ -122,7 +122,7 @@ class _Scaling(NamedTuple):
 
 def _scaling(rbm: RBMLayer) -> _Scaling:
     if rbm.is_standardized:
-        return _Scaling(ops.convert_to_tensor(rbm.visible_offset), rbm.input_scale())
+        return _Scaling(backend.read(rbm.visible_offset), rbm.input_scale())
     return _Scaling(ops.zeros_like(rbm.visible_bias), ops.ones_like(rbm.visible_bias))
 
 
@@ -215,7 +215,7 @@ def ais(
         verbose: 1 for a progress bar, 0 for none.
     """
     machine, rows = _machine(rbm), rbm.read_rows(x, slack=0)
-    states = rows.mapped(lambda chunk: backend.to_numpy(rbm.standardize(ops.convert_to_tensor(chunk))), len(rbm.kernel.value))
+    states = rows.mapped(lambda chunk: backend.to_numpy(rbm.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0])
     return _anneal_both_ways(machine, states, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
 
 
@@ -255,7 +255,7 @@ def _anneal_both_ways(
         log_weights += backend.to_numpy(gained)
         progress.update(start + count)
 
-    up, down = float(base) + log_weights[:num_chains], float(base) - log_weights[num_chains:]
+    up, down = backend.to_numpy(base) + log_weights[:num_chains], backend.to_numpy(base) - log_weights[num_chains:]
     forward = float(scipy.special.logsumexp(up) - math.log(num_chains))
     resampled = scipy.special.logsumexp(rng.choice(up, (_RESAMPLES, num_chains)), axis=1)
     # Each reverse run bounds the probability of its own row, so their logarithms are averaged.

@@ -78,7 +78,7 @@ def greedy_pretrain(
 
     The other arguments are those of `fit`.
     """
-    listed = stack.widths_or_layers(layers)
+    listed, callbacks = stack.widths_or_layers(layers), callbacks or ()
     seed = None if seed is None else noise.resolve_seed(seed)
     layer_epochs = [parts.check_count("epochs", count, 0) for count in _per_layer("epochs", epochs, listed)]
     batch_sizes = _per_layer("batch_size", batch_size, listed)
@@ -110,13 +110,17 @@ def greedy_pretrain(
         else:
             if verbose:
                 print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.units} units", flush=True)
+            own = callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, layer, index)
+            for callback in own:
+                if hasattr(callback, "set_stack"):
+                    callback.set_stack(trained[: index + 1])
             with _compiled(layer, optimizers[index]):
                 histories[layer.name] = layer.fit(
                     rows,
                     batch_size=batch_sizes[index],
                     epochs=layer_epochs[index],
                     verbose=verbose,
-                    callbacks=callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, layer, index),
+                    callbacks=own,
                     validation_data=validation,
                     shuffle=shuffle,
                     steps_per_epoch=steps_per_epoch,

@@ -11,7 +11,8 @@ from keras_dbn.inputs import checks
 
 # Arrays up to this size are copied to the device once. Larger ones are read a chunk at a time.
 RESIDENT_BYTES = 2**30
-_CHUNK_VALUES = 2**20
+_CHUNK_VALUES = 2**18
+_EXAMPLES = 100
 
 
 class Chunk(NamedTuple):
@@ -60,6 +61,8 @@ class Survey(NamedTuple):
     high: float
     mean: np.ndarray
     spread: np.ndarray
+    examples: np.ndarray
+    """The first few rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Rows:
         """The rows in order, in chunks that fit the processor's cache."""
         return self.read(max(1, _CHUNK_VALUES // math.prod(self.shape)), None)
 
-    def checked(self, check: Callable[[Chunk], None]) -> "Rows":
+    def checked(self, check: Callable[[Chunk], object]) -> "Rows":
         """Checks a table now, and each chunk of a stream as it is read."""
         if self.table is not None:
             check(self.table)
@@ -122,6 +125,8 @@ class Rows:
         total, mean, squares = np.zeros((3, math.prod(self.shape)))
         for x, _, weight in self.chunks():
             extremes = checks.finite_range(x, self.missing)
+            if not count:
+                examples = x[:_EXAMPLES].copy()
             count, low, high = count + len(x), min(low, extremes[0]), max(high, extremes[1])
             added, chunk_mean, chunk_squares = _moments(x, weight, self.missing)
             total = total + added
@@ -135,7 +140,7 @@ class Rows:
                 f"There is nothing to learn from: the data gave {count} rows, and none has an observed "
                 "value with a weight above zero. Check the data, `sample_weight` and `observed`."
             )
-        return Survey(count, low, high, mean, np.sqrt(squares / np.where(total > 0, total, 1)))
+        return Survey(count, low, high, mean, np.sqrt(squares / np.where(total > 0, total, 1)), examples)
 
 
 def selections(count: int, size: int, rng: np.random.Generator | None) -> Iterator[slice | np.ndarray]:

@@ -111,14 +111,15 @@ class RBMLayer(Pretrainable):
         """The current parameters, for the functions of `keras_dbn.energy`. @private"""
         self.require_built()
         base_bias = self.visible.field_for(self._state.variables["visible_mean"].value)
-        weights = map(ops.convert_to_tensor, (self.kernel, self.visible_bias, self.hidden_bias))
+        weights = map(backend.read, (self.kernel, self.visible_bias, self.hidden_bias))
         return Machine(self.visible, self.hidden, *weights, base_bias, self.compute_dtype)  # type: ignore[call-arg]
 
     # Training.
 
     def _default_optimizer(self) -> keras.Optimizer:
-        bounded = self.visible.bounds is not None and self.hidden.bounds is not None
-        return DecayingAdam(0.01 if bounded else 0.003, warmup=0.02, beta_1=0.5, beta_2=0.99)
+        # A weight's effect grows with the range of the units at its two ends.
+        ranges = [2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in (self.visible, self.hidden)]
+        return DecayingAdam(0.01 / math.prod(ranges), warmup=0.02, beta_1=0.5, beta_2=0.99)
 
     def _default_measures(self) -> tuple[str, ...]:
         return ("loss", *self.sampler.log_names)
@@ -167,7 +168,7 @@ class RBMLayer(Pretrainable):
         h = self.hidden.mean(phases.data_field)
         # Centering moves the biases along with the kernel, so it needs them free to move.
         centered = self.centered and self.bias_constraint is None and all(w.trainable for w in self._learned_weights())
-        v_center, h_center = (ops.convert_to_tensor(state[name]) for name in ("visible_mean", "hidden_mean"))
+        v_center, h_center = (backend.read(state[name]) for name in ("visible_mean", "hidden_mean"))
 
         # Data rows count negatively and model rows positively, so one product gives the difference.
         signs = ops.concatenate([-share, model_share])[:, None]

@@ -152,7 +152,7 @@ class TiedWeights(keras.Layer):
         field = self.visible_field(h)
         losses = self.visible.loss(self.standardize(target), field)
         if self.is_standardized:
-            losses *= ops.exp(2 * self.visible_log_std)
+            losses = losses * ops.exp(2 * self.visible_log_std)
         return self.restore(self.visible.mean(field)), losses
 
     # Starting values from the data.

@@ -75,7 +75,7 @@ class DeepBeliefNetwork(Servable):
         """Runs the top RBM's chains, then samples each layer below. Arguments are as in `RBMLayer.sample`."""
         *lower, top = self.rbms
         states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
-        return top_down(lower, ops.convert_to_tensor(states), mean, top.sampling_key(seed)) if lower else states
+        return top_down(lower, states, mean, top.sampling_key(seed)) if lower else states
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"layers": [keras.saving.serialize_keras_object(rbm) for rbm in self.rbms]}
@@ -103,7 +103,15 @@ def check_belief_network(layers: Sequence[Any]) -> None:
 
 def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -> np.ndarray:
     """Input rows sampled from hidden states of the last of `rbms`; `mean` applies to the bottom layer."""
-    h = ops.reshape(h, (h.shape[0], -1))
+    h = ops.reshape(ops.convert_to_tensor(h), (h.shape[0], -1))
     for depth, rbm in reversed(list(enumerate(rbms))):
         h = rbm.restore(sampling.descend(rbm.machine(), h, mean and depth == 0, np.int32(depth), key))
     return backend.to_numpy(h).reshape(-1, *rbms[0].row_shape)
+
+
+def is_belief_network(layers: Sequence[Any]) -> bool:
+    try:
+        check_belief_network(layers)
+    except ValueError:
+        return False
+    return True

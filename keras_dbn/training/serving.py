@@ -99,7 +99,7 @@ class Servable(keras.Model):
         result = self._compute(x, part or self.default_part)
         if training:
             # A zero gradient for the weights this part leaves out keeps optimizers from warning about them.
-            result += 0 * sum(weight[(0,) * len(weight.shape)] for weight in self.trainable_weights)
+            result = result + 0 * sum(weight[(0,) * len(weight.shape)] for weight in self.trainable_weights)
         return result
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
@@ -190,8 +190,15 @@ class Servable(keras.Model):
         served_signature = kwargs.pop("input_signature", None) or signature(served)
         if format != "tf_saved_model":
             x = keras.Input(batch_shape=served_signature[0].shape, dtype=served_signature[0].dtype)
-            keras.Model(x, face(x)).export(os.fspath(filepath), format, **kwargs)
+            plain = keras.Model(x, face(x))
+            plain(ops.zeros((1, *x.shape[1:]), x.dtype))  # Keras exports only what has been called
+            plain.export(os.fspath(filepath), format, input_signature=served_signature, **kwargs)
             return
+        if not backend.EXPORTS_SAVED_MODEL:
+            raise ValueError(
+                "A SavedModel needs TensorFlow installed, and the tensorflow or jax backend. "
+                "Save the model as `.keras`, then load and export it there."
+            )
         verbose = kwargs.pop("verbose", None)
         archive = keras.export.ExportArchive()
         for weight in self.weights:

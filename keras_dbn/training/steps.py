@@ -123,7 +123,7 @@ class Steps(Servable):
         for gradient, weight in gradients:
             if weight.trainable:
                 if weight.regularizer:
-                    penalty = backend.input_gradient(weight.regularizer, ops.convert_to_tensor(weight))[1]
+                    penalty = backend.input_gradient(weight.regularizer, backend.read(weight))[1]
                     gradient += penalty / backend.replica_count()
                 total.append(self.optimizer.scale_loss(gradient))
                 weights.append(weight)

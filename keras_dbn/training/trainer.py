@@ -32,6 +32,8 @@ class Trainer(Steps):
         self._runner: Runner | None = None
         self._runner_key = ""
         self._missing = False
+        self.examples: np.ndarray | None = None
+        """The first rows of the latest training data, for callbacks to draw. Never saved. @private"""
 
     # What subclasses define.
 
@@ -161,6 +163,7 @@ class Trainer(Steps):
             if not self.built:
                 self.build((None, *rows.shape))
             self._adapt(survey)
+        self.examples = np.where(np.isnan(survey.examples), survey.mean, survey.examples).reshape(-1, *rows.shape)
         return rows, validation, survey.num_rows
 
     def _feed(self, rows: Rows, batch_size: int, steps: int | None, callbacks: list[Any]) -> Feed:

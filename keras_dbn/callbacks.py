@@ -1,0 +1,143 @@
+"""Pictures of a model as it trains."""
+
+import io
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_dbn import parts, plots
+from keras_dbn.layers.pretrainable import Pretrainable
+from keras_dbn.models.dbn import DeepBeliefNetwork, is_belief_network
+from keras_dbn.training.serving import Servable
+from keras_dbn.visualizer import FeatureVisualizer, probe
+
+__all__ = ["FeatureSnapshots"]
+
+_SAMPLING_STEPS = 200
+
+
+class FeatureSnapshots(keras.callbacks.Callback):
+    """Writes features, samples and reconstructions as PNG files, then an animation of the features.
+
+    ```python
+    kd.greedy_pretrain([500, 100], x, callbacks=[kd.callbacks.FeatureSnapshots("runs/features", every=5)])
+    ```
+
+    Files go to `directory/<model name>/`, such as `features_0005.png` and `features.gif`, and replace those
+    of the same name. Upper layers are drawn in input space. Training is the same with or without it.
+
+    Args:
+        directory: Where to write.
+        every: Epochs between snapshots. The last epoch is always drawn.
+        data: Rows to reconstruct. By default the first training rows; a stock Keras model has none.
+        layer: The layer to draw in `fit`. By default the last one with weights.
+        num_units: How many units to draw.
+        tensorboard: Also write TensorBoard events to `directory`. Needs the `tensorboard` package.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        every: int = 1,
+        *,
+        data: Any = None,
+        layer: int | str | None = None,
+        num_units: int = 36,
+        tensorboard: bool = False,
+    ) -> None:
+        super().__init__()
+        self.directory, self.data, self.layer, self.tensorboard = Path(directory), data, layer, tensorboard
+        self.every, self.num_units = parts.check_count("every", every), parts.check_count("num_units", num_units)
+        self._next_stack: list[Any] = []
+
+    def set_stack(self, layers: Sequence[Any]) -> None:
+        """`greedy_pretrain` calls this before each layer, with that layer and those below. @private"""
+        self._next_stack = list(layers)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._stack, self._next_stack = self._next_stack or [self.model], []
+        self._folder = self.directory / parts.file_name(self.model.name)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._visualizer: FeatureVisualizer | None = None
+        self._frames: list[Path] = []
+        self._undrawn_epoch = 0
+        self._events = _EventLog(self.directory) if self.tensorboard else None
+        if self.model.built:
+            self._index()  # a bad `layer` should fail before the first epoch, not after it
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._undrawn_epoch = epoch + 1
+        if self._undrawn_epoch % self.every == 0:
+            self._snapshot()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        from PIL import Image
+
+        if self._undrawn_epoch:
+            self._snapshot()
+        if self._frames:
+            first, *rest = (Image.open(io.BytesIO(path.read_bytes())) for path in self._frames)
+            first.save(self._folder / "features.gif", save_all=True, append_images=rest, duration=400, loop=0)
+        if self._events:
+            self._events.close()
+
+    def _index(self) -> int:
+        layers = [layer for member in self._stack for layer in probe.leaf_layers(member)]
+        if self.layer is None or isinstance(self.model, Pretrainable):
+            return max(index for index, layer in enumerate(layers) if layer.weights)
+        return probe.find_layer(layers, self.layer)
+
+    def _snapshot(self) -> None:
+        epoch, self._undrawn_epoch = self._undrawn_epoch, 0
+        title = f"{self.model.name}, epoch {epoch}"  # on JAX, reading `self.model` also brings its weights up to date
+        data = getattr(self._stack[0], "examples", None) if self.data is None else self.data
+        self._visualizer = visualizer = self._visualizer or FeatureVisualizer(self._stack, data)
+        index = self._index()
+        units = range(min(self.num_units, visualizer.num_units(index)))
+        features = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
+        figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
+        if is_belief_network(self._stack):
+            samples = DeepBeliefNetwork(self._stack, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
+            figures["samples"] = plots.grid(visualizer.standardize(samples), title=title)
+        if data is not None and all(isinstance(member, Servable) for member in self._stack):
+            x = next(self._stack[0].read_rows(data).read(12, None)).x.reshape(-1, *visualizer.input_shape)
+            figures["reconstructions"] = plots.reconstructions(x, self._reconstruct(x), title=title)
+        for kind, figure in figures.items():
+            path, image = self._folder / f"{kind}_{epoch:04d}.png", plots.png(figure)
+            path.write_bytes(image)
+            if self._events:
+                self._events.add(f"{self._folder.name}/{kind}", image, epoch)
+        self._frames.append(self._folder / f"features_{epoch:04d}.png")
+
+    def _reconstruct(self, x: np.ndarray) -> np.ndarray:
+        for member in self._stack:
+            x = member.encode(x)
+        for member in reversed(self._stack):
+            x = member.decode(x)
+        return x
+
+
+class _EventLog:
+    """TensorBoard's own writer, which works on every backend."""
+
+    def __init__(self, directory: Path) -> None:
+        try:
+            from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        except ImportError:
+            raise ImportError("`tensorboard=True` needs the package: pip install tensorboard") from None
+        self._writer = EventFileWriter(str(directory))
+
+    def add(self, tag: str, image: bytes, step: int) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        summary = {"value": [{"tag": tag, "image": {"encoded_image_string": image}}]}
+        self._writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,134 @@
+"""Pretrains, unrolls and fine-tunes an autoencoder, and compares it with PCA."""
+
+import argparse
+import itertools
+import json
+import math
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import keras_dbn as kd
+from keras_dbn import backend, parts
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="keras-dbn", description=__doc__)
+    parser.add_argument(
+        "--data",
+        default="digits",
+        help="a TensorFlow Datasets name, an .npy or .npz file, or a folder of images (default: bundled 8x8 digits)",
+    )
+    parser.add_argument("--layers", nargs="+", metavar="WIDTH", help="as 1000 500 250 30 (default: to suit the data)")
+    parser.add_argument("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
+    parser.add_argument("--pretrain-epochs", type=int, default=10, help="for each layer (default: %(default)s)")
+    parser.add_argument("--epochs", type=int, default=50, help="of fine-tuning (default: %(default)s)")
+    parser.add_argument("--untied", action="store_true", help="give the decoder its own kernels")
+    parser.add_argument("--image-size", type=int, default=32, help="longest side of a folder's images (default: 32)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quiet", action="store_true", help="print only the result")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        _run(options)
+    except (ValueError, OSError, FloatingPointError) as error:
+        print(f"keras-dbn: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _widths(given: list[str] | None, features: int) -> list[int]:
+    if given is None:
+        if features >= 500:
+            return [1000, 500, 250, 30]
+        return [max(64, 2 * features), max(32, features), int(np.clip(features // 8, min(2, features), 30))]
+    words = " ".join(given).replace(",", " ").split()
+    if not all(word.isdecimal() for word in words):
+        raise ValueError(f"--layers takes widths, as in `--layers 500 100 10`. Received: {' '.join(given)}")
+    return [int(word) for word in words]
+
+
+def _output_folder(out: Path | None, overwrite: bool) -> Path:
+    if out is None:
+        numbered = (Path("keras-dbn-results" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+        return next(path for path in numbered if overwrite or not path.exists())
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{str(out)!r} is a file. Give --out a folder.")
+    if out.exists() and any(out.iterdir()) and not overwrite:
+        raise ValueError(f"{str(out)!r} is not empty. Choose another --out, or pass --overwrite.")
+    return out
+
+
+def _run(options: argparse.Namespace) -> None:
+    out = _output_folder(options.out, options.overwrite)
+    parts.check_count("--epochs", options.epochs)
+    data = kd.datasets.load(options.data, options.image_size)
+    features = math.prod(data.x_train.shape[1:])
+    widths = _widths(options.layers, features)
+    verbose = 0 if options.quiet else 1 if sys.stdout.isatty() else 2
+    out.mkdir(parents=True, exist_ok=True)
+
+    model = kd.greedy_pretrain(
+        widths, data.x_train, options.pretrain_epochs, tied=not options.untied, seed=options.seed, verbose=verbose
+    )
+    if verbose:
+        print("Fine-tuning")
+    history = model.fit(data.x_train, epochs=options.epochs, verbose=verbose)
+
+    # Earlier results are replaced only once the new ones are complete.
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        staged = Path(scratch, "new")
+        staged.mkdir()
+        summary = {"layers": widths, "divisor": data.divisor} | _write_results(model, history, data, staged)
+        (staged / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        for path in list(staged.iterdir()):
+            if (out / path.name).exists():
+                (out / path.name).rename(Path(scratch, path.name))
+            path.rename(out / path.name)
+
+    units = "standardised features" if summary["standardized"] else "features"
+    print(f"Test squared error, summed over {features} {units}, with a code of {widths[-1]}:")
+    print(f"  autoencoder  {summary['autoencoder_error']:.4g}\n  PCA          {summary['pca_error']:.4g}")
+    if data.divisor != 1:
+        print(f"The model takes the data divided by {data.divisor:g}.")
+    print(f"Results are in {out}")
+
+
+def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Path) -> dict[str, Any]:
+    from sklearn.decomposition import PCA
+
+    model.save(folder / "model.keras")
+    if backend.EXPORTS_SAVED_MODEL:
+        model.export(folder / "saved_model")
+    codes = model.encode(data.x_test)
+    np.savez(folder / "codes.npz", train=model.encode(data.x_train), test=codes)
+
+    # PCA works on the same standardised columns as the model, so that no one column decides the contest.
+    visualizer = kd.FeatureVisualizer(model, data.x_train[:10_000])
+    train, test, rebuilt = map(visualizer.standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
+    pca = PCA(min(model.code_width, train[0].size, len(train)), random_state=0).fit(train.reshape(len(train), -1))
+    pca_codes = pca.transform(test.reshape(len(test), -1))
+    rebuilt = {"Autoencoder": rebuilt, "PCA": pca.inverse_transform(pca_codes).reshape(test.shape)}
+
+    figures = {
+        "reconstructions": kd.plots.reconstructions(test, rebuilt),
+        "codes": kd.plots.codes({"Autoencoder": codes, "PCA": pca_codes}, data.y_test),
+        "curves": kd.plots.curves(model.pretraining.histories | {"fine-tuning": history}),
+        **{f"features_{index}": visualizer.compare(index) for index in range(len(model.blocks))},
+    }
+    for name, figure in figures.items():
+        figure.savefig(folder / f"{name}.png", dpi=120)
+    errors = {f"{name.lower()}_error": float(np.square(test - x).sum() / len(test)) for name, x in rebuilt.items()}
+    return errors | {"standardized": model.blocks[0].is_standardized}
+
+
+if __name__ == "__main__":
+    sys.exit(main())

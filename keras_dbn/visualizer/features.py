@@ -1,0 +1,368 @@
+"""`FeatureVisualizer`."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbn import backend, noise, parts, sampling
+from keras_dbn.backend import Tensor
+from keras_dbn.inputs import checks
+from keras_dbn.inputs.rows import Rows, pad
+from keras_dbn.inputs.sources import Reader
+from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.layers.tied_dense import TiedWeights
+from keras_dbn.models import dbn
+from keras_dbn.models.halves import Half
+from keras_dbn.training.serving import Servable, in_chunks
+from keras_dbn.visualizer import ascent, probe
+
+Indices = int | Iterable[int] | None
+_CHUNK_VALUES = 2**20
+_MOST_CHUNK_ROWS = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class Optima:
+    """What `maximize(report=True)` found."""
+
+    inputs: np.ndarray
+    """What `maximize` returns without a report."""
+    activations: np.ndarray
+    """The pre-activation reached, of shape (units, restarts)."""
+    agreement: np.ndarray
+    """For each unit, the median cosine between two restarts. Near 1, the unit has one optimum."""
+
+
+class FeatureVisualizer:
+    """Shows what the units of a trained model respond to. No method changes the model.
+
+    ```python
+    viz = kd.FeatureVisualizer(dbn, data=x)
+    viz.compare(layer=1, units=range(36)).savefig("units.png")
+    ```
+
+    In every method, `layer` is an index from 0 or a name, with nested models opened up, and `units` is one
+    index, several, or None for all.
+
+    Args:
+        model: A `DeepBeliefNetwork`, an `UnrolledAutoencoder`, a pretrained layer or a list of them, or any
+            built Keras model with one input.
+        data: Typical inputs. They set the length of the optima, and `top_rows` searches them.
+        input_shape: The shape of one input, if neither the model nor `data` says.
+        seed: Fixes starting points and samples.
+    """
+
+    def __init__(self, model: Any, data: Any = None, input_shape: Sequence[int] | None = None, seed: int = 0) -> None:
+        if isinstance(model, Half) and model.part == "encode":
+            model = model.autoencoder
+        members = list(model) if isinstance(model, list | tuple) else [model]
+        for member in members:
+            if isinstance(member, Servable):
+                member.require_built()
+            elif not isinstance(member, keras.Layer) or not member.built:
+                raise ValueError(f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}")
+        self.layers = [layer for member in members for layer in probe.leaf_layers(member)]
+        """The layers that `layer` counts."""
+        self._members, self._seed = members, noise.resolve_seed(seed)
+        self._is_chain = all(
+            isinstance(member, keras.Sequential | Servable) or not isinstance(member, keras.Model) for member in members
+        )
+        own_shape = _row_shape(members[0])
+        self._rows = None if data is None else Reader("float32", own_shape).read(data)
+        shape = input_shape or (self._rows and self._rows.shape) or own_shape
+        if not shape:
+            raise ValueError("The model does not fix the shape of its input. Pass `data` or `input_shape`.")
+        self.input_shape = tuple(shape)
+        self._model_shape = own_shape or self.input_shape
+        for given in (self.input_shape, self._rows.shape if self._rows else self.input_shape):
+            checks.check_width(given, self._model_shape, members[0].name)
+        self._width = math.prod(self.input_shape)
+        self._chunk_rows = int(np.clip(_CHUNK_VALUES // self._width, 1, _MOST_CHUNK_ROWS))
+        self._variables = [variable for member in members for variable in member.variables]
+        self._activations = backend.compiled(self._pre_activations, self._variables)
+        self._ascend = backend.compiled(self._ascend_units, self._variables)
+        self._unit_counts: dict[int, int] = {}
+
+    def _pre_activations(self, index: int, x: Tensor) -> Tensor:
+        def forward(x: Tensor) -> None:
+            for member in self._members:
+                x = member(x, training=False)
+
+        return probe.pre_activation(forward, self.layers[index], ops.reshape(x, (-1, *self._model_shape)))
+
+    def _select(self, layer: int | str, units: Indices) -> tuple[int, np.ndarray]:
+        index = probe.find_layer(self.layers, layer)
+        if index not in self._unit_counts:
+            self._unit_counts[index] = getattr(self.layers[index], "units", None) or (
+                self._activations(index, np.zeros((1, self._width), "float32")).shape[1]
+            )
+        count = self._unit_counts[index]
+        chosen = np.arange(count) if units is None else np.array(list(units) if isinstance(units, Iterable) else [units])
+        if not chosen.size or chosen.ndim > 1 or chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
+            raise ValueError(
+                f"`{self.layers[index].name}` has {count} units, so `units` must be integers from 0 to "
+                f"{count - 1}. Received: units={units!r}"
+            )
+        return index, chosen.astype("int32")
+
+    def num_units(self, layer: int | str) -> int:
+        """How many units a layer has."""
+        return len(self._select(layer, None)[1])
+
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """Offset and scale of the space in which lengths are measured: standardised, if the model does so."""
+        first = self.layers[0]
+        if isinstance(first, TiedWeights) and first.is_standardized:
+            offset, scale = (backend.to_numpy(w).astype("float32") for w in (first.visible_offset, first.visible_scale))
+            return offset, scale
+        return np.zeros(self._width, "float32"), np.ones(self._width, "float32")
+
+    def standardize(self, x: np.ndarray) -> np.ndarray:
+        """Inputs in the units that the model standardises them to, if it does. Columns then share a scale."""
+        offset, scale = (part.reshape(self.input_shape) for part in self._scaling())
+        return (x - offset) / scale
+
+    def _data(self, purpose: str) -> Rows:
+        if self._rows is None or self._rows.endless:
+            raise ValueError(f"{purpose} needs `data` with an end. Pass it to `FeatureVisualizer`.")
+        return self._rows.checked(lambda chunk: checks.finite_range(chunk.x))
+
+    @functools.cached_property
+    def _data_extent(self) -> tuple[float, bool]:
+        """The mean length of a row, and whether rows have negative values."""
+        offset, scale = self._scaling()
+        if self._rows is None:
+            standardized = bool(offset.any())
+            return math.sqrt(self._width) / (1 if standardized else 3), standardized
+        chunks = ((chunk.x - offset) / scale for chunk in self._data("The default `norm`").chunks())
+        lengths, lows = zip(*((np.sqrt(np.einsum("nf,nf->n", x, x)), x.min()) for x in chunks), strict=True)
+        return float(np.concatenate(lengths).mean()), min(lows) < 0
+
+    # Activation maximisation.
+
+    def _ascend_units(
+        self, index: int, regularizer: Any, units: Tensor, start: Tensor, scaling: Tensor, *limits: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        def activation(z: Tensor) -> Tensor:
+            values = self._pre_activations(index, z * scaling[1] + scaling[0])
+            return ops.sum(values * ops.cast(ops.one_hot(units, values.shape[1]), values.dtype), axis=1)
+
+        def objective(z: Tensor) -> Tensor:
+            return activation(z) - regularizer(ops.reshape(z, (-1, *self.input_shape)))
+
+        optima = ascent.ascend(objective if regularizer else activation, start, *limits)
+        return optima, activation(optima)
+
+    def maximize(
+        self,
+        layer: int | str,
+        units: Indices = None,
+        restarts: int = 9,
+        reduce: str = "best",
+        *,
+        steps: int = 60,
+        norm: float | None = None,
+        value_range: tuple[float, float] | None = None,
+        regularizer: ascent.Regularizer | None = None,
+        report: bool = False,
+    ) -> Any:
+        """The input of a fixed length that most raises each unit's pre-activation, as (units, *input_shape).
+
+        Args:
+            restarts: Ascents for each unit, from different uniform noise.
+            reduce: "best", "mean", or "all", which adds an axis for the restarts.
+            steps: Gradient steps. Their length adapts.
+            norm: The Euclidean length; by default the data's mean. If the model standardises its input,
+                length is measured after that.
+            value_range: The lowest and highest value allowed.
+            regularizer: A penalty for each input, such as `kd.visualizer.total_variation(0.01)`.
+            report: Return an `Optima`, which adds the activations and how well the restarts agree.
+        """
+        index, chosen = self._select(layer, units)
+        parts.check_count("restarts", restarts)
+        parts.check_count("steps", steps)
+        if reduce not in ("best", "mean", "all"):
+            raise ValueError(f'`reduce` must be "best", "mean" or "all". Received: reduce={reduce!r}')
+        if value_range is not None and not (len(value_range) == 2 and value_range[0] < value_range[1]):
+            raise ValueError(f"`value_range` must be (low, high). Received: value_range={value_range!r}")
+        mean_length, signed = self._data_extent
+        length = np.float32(mean_length if norm is None else parts.check_between("norm", norm, 1e-30, math.inf))
+        offset, scale = self._scaling()
+        bounds = None if value_range is None else (np.array(value_range, "float32")[:, None] - offset) / scale
+        starts = np.random.default_rng(self._seed).uniform(-1 if signed else 0, 1, (restarts, self._width))
+
+        def ascend(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+            start, scaling = starts[rows % restarts].astype("float32"), np.stack([offset, scale])
+            limits = (length, bounds, backend.trip_count(steps))
+            return self._ascend(index, regularizer, chosen[rows // restarts], start, scaling, *limits)
+
+        optima, activations = (
+            part.reshape(len(chosen), restarts, *part.shape[1:]) for part in self._chunked(ascend, len(chosen) * restarts)
+        )
+        kept = optima if reduce == "all" else optima.mean(axis=1)
+        if reduce == "best":
+            kept = optima[np.arange(len(chosen)), activations.argmax(axis=1)]
+        inputs = (kept * scale + offset).reshape(*kept.shape[:-1], *self.input_shape)
+        return Optima(inputs, activations, _agreement(optima)) if report else inputs
+
+    def _chunked(self, function: Callable[[np.ndarray], Sequence[Tensor]], count: int) -> list[np.ndarray]:
+        """`function` of the numbers below `count`, in equal chunks that bound memory."""
+        size = math.ceil(count / math.ceil(count / self._chunk_rows))
+        results = [
+            [backend.to_numpy(part) for part in function(pad(np.arange(start, min(start + size, count)), size))]
+            for start in range(0, count, size)
+        ]
+        return [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
+
+    # Sampling.
+
+    def _belief_network(self, index: int) -> list[RBMLayer]:
+        rbms = self.layers[: index + 1]
+        try:
+            if not self._is_chain:
+                raise ValueError("Its layers need not form a stack.")
+            dbn.check_belief_network(rbms)
+        except ValueError as reason:
+            raise ValueError(
+                f"`sample` needs a deep belief network, and this model is not generative. Use `maximize`. {reason}"
+            ) from None
+        return rbms
+
+    def sample(
+        self,
+        layer: int | str,
+        units: Indices = None,
+        num_samples: int = 100,
+        reduce: str = "all",
+        *,
+        others: str = "free",
+        steps: int = 100,
+    ) -> np.ndarray:
+        """Draws from p(x | unit on), as (units, num_samples, *input_shape).
+
+        As in the paper, the layer's RBM is the top of the network, and any above it play no part.
+
+        Args:
+            reduce: "all", or "mean" for the estimate of E[x | unit on], as (units, *input_shape).
+            others: "free" samples the layer's other units too; "off" holds them off.
+            steps: Gibbs steps for each sample. Chains start where training left them.
+        """
+        index, chosen = self._select(layer, units)
+        rbms = self._belief_network(index)
+        parts.check_count("num_samples", num_samples)
+        parts.check_count("steps", steps)
+        if reduce not in ("all", "mean") or others not in ("free", "off"):
+            raise ValueError(
+                f'`reduce` must be "all" or "mean", and `others` "free" or "off". Received: {reduce!r} and {others!r}'
+            )
+        top = rbms[-1]
+        states, off = top.hidden.group_states(), (top.hidden.bounds or (0,))[0]
+        group = 1 if states is None else states.shape[1]
+
+        def draw(rows: np.ndarray) -> list[np.ndarray]:
+            key, on = noise.make_key(self._seed, int(rows[0])), chosen[rows // num_samples, None]
+            columns = np.arange(top.units)
+            rest = np.where((columns // group == on // group) | (others == "off"), off, np.nan)
+            h = np.where(columns == on, 1, rest).astype(top.variable_dtype)
+            if others == "free":
+                h = sampling.clamp(top.machine(), top.starting_states(len(rows), key), h, backend.trip_count(steps), key)
+            return [dbn.top_down(rbms, h, reduce == "mean", key)]
+
+        drawn = self._chunked(draw, len(chosen) * num_samples)[0].reshape(len(chosen), num_samples, *self.input_shape)
+        return drawn.mean(axis=1) if reduce == "mean" else drawn
+
+    # Linear combination.
+
+    def _kernels(self, index: int) -> list[np.ndarray]:
+        weighted = [layer for layer in self.layers[: index + 1] if layer.weights or layer is self.layers[index]]
+        if not self._is_chain or not all(isinstance(layer, TiedWeights | keras.layers.Dense) for layer in weighted):
+            raise ValueError("`combine` needs a plain stack of dense layers up to `layer`. Use `maximize`.")
+        kernels = [backend.to_numpy(layer.kernel) for layer in weighted]
+        if [len(kernel) for kernel in kernels] != [self._width, *(kernel.shape[1] for kernel in kernels[:-1])]:
+            raise ValueError("`combine` needs each dense layer to take the whole of the one below. Use `maximize`.")
+        for depth, layer in enumerate(weighted):
+            if isinstance(layer, TiedWeights) and layer.is_standardized:
+                # Input stays in standardised units; between layers the whole scale counts.
+                scale = layer.input_scale() if depth else ops.exp(layer.visible_log_std)
+                kernels[depth] /= backend.to_numpy(scale)[:, None]
+        return kernels
+
+    def combine(self, layer: int | str, units: Indices = None, top_k: int | None = 100) -> np.ndarray:
+        """Each unit as the weighted sum of the filters below it, as (units, *input_shape).
+
+        At each depth only the `top_k` largest weights into a unit count; None keeps all. Layer 0 gives the
+        filters themselves, on standardised input if the model standardises it.
+        """
+        index, chosen = self._select(layer, units)
+        if top_k is not None:
+            parts.check_count("top_k", top_k)
+        kernels = self._kernels(index)
+        kernels[-1] = kernels[-1][:, chosen]
+        for kernel in kernels[1:]:
+            if top_k is not None and top_k < len(kernel):
+                np.put_along_axis(kernel, np.argpartition(-np.abs(kernel), top_k, axis=0)[top_k:], 0, axis=0)
+        return functools.reduce(lambda upper, lower: lower @ upper, reversed(kernels)).T.reshape(-1, *self.input_shape)
+
+    # The data.
+
+    def top_rows(self, layer: int | str, units: Indices = None, count: int = 9) -> np.ndarray:
+        """The rows of `data` that excite each unit most, strongest first, as (units, count, *input_shape)."""
+        index, chosen = self._select(layer, units)
+        parts.check_count("count", count)
+        best, scores = np.empty((len(chosen), 0, self._width), "float32"), np.empty((len(chosen), 0))
+        for x, _, _ in self._data("`top_rows`").read(self._chunk_rows, None):
+            values = in_chunks(functools.partial(self._activations, index), Rows.from_array(x), self._chunk_rows)
+            scores = np.concatenate([scores, values[:, chosen].T], axis=1)
+            order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+            scores, fresh = np.take_along_axis(scores, order, axis=1), order - best.shape[1]
+            winners = x[np.maximum(fresh, 0)]
+            unit, place = np.nonzero(fresh < 0)
+            winners[unit, place] = best[unit, order[unit, place]]
+            best = winners
+        return best.reshape(*best.shape[:2], *self.input_shape)
+
+    def compare(self, layer: int | str, units: Indices = None, num_samples: int = 50) -> Any:
+        """A matplotlib figure with one panel for each method that applies. By default, of the first 36 units."""
+        from keras_dbn import plots
+
+        index, chosen = self._select(layer, units)
+        chosen = chosen[:36] if units is None else chosen
+        panels = {"Activation maximisation": self.standardize(self.maximize(index, chosen))}
+        if _applies(self._belief_network, index):
+            panels["Mean of samples with the unit on"] = self.standardize(self.sample(index, chosen, num_samples, "mean"))
+        if _applies(self._kernels, index):
+            panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
+        if self._rows is not None:
+            panels["Mean of the 9 top data rows"] = self.standardize(self.top_rows(index, chosen).mean(axis=1))
+        return plots.panels(panels, labels=chosen, title=f"Layer {index}: {self.layers[index].name}")
+
+
+def _applies(requirement: Callable[[int], Any], index: int) -> bool:
+    try:
+        requirement(index)
+    except ValueError:
+        return False
+    return True
+
+
+def _row_shape(model: Any) -> tuple[int, ...] | None:
+    if isinstance(model, Servable | TiedWeights):
+        return model.row_shape
+    inputs = getattr(model, "inputs", None) or []
+    if len(inputs) > 1:
+        raise ValueError(f"The model has {len(inputs)} inputs. Wrap it in a model with one, holding the others fixed.")
+    return tuple(inputs[0].shape[1:]) if inputs and None not in inputs[0].shape[1:] else None
+
+
+def _agreement(optima: np.ndarray) -> np.ndarray:
+    if optima.shape[1] == 1:
+        return np.full(len(optima), np.nan)
+    directions = optima / np.linalg.norm(optima, axis=2, keepdims=True)
+    first, second = np.triu_indices(optima.shape[1], 1)
+    return np.median((directions @ directions.transpose(0, 2, 1))[:, first, second], axis=1)

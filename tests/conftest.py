@@ -1,0 +1,28 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import keras
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+
+@pytest.fixture(autouse=True)
+def _fresh_keras():
+    keras.utils.set_random_seed(0)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return (load_digits().images / 16).astype("float32")
+
+
+@pytest.fixture
+def bits():
+    """60 noisy copies of three patterns, 12 features wide."""
+    rng = np.random.default_rng(0)
+    patterns = rng.random((3, 12)) < 0.5
+    return (patterns[rng.integers(3, size=60)] ^ (rng.random((60, 12)) < 0.05)).astype("float32")

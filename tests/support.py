@@ -1,0 +1,114 @@
+"""Helpers, and a NumPy reference that knows only the energy function."""
+
+import itertools
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+import keras_dbn as kd
+from keras_dbn.backend import to_numpy
+
+BACKEND = keras.backend.backend()
+
+
+def only_on(*backends):
+    return pytest.mark.skipif(BACKEND not in backends, reason=f"runs on {' and '.join(backends)}")
+
+
+def assert_same_weights(a, b, atol=0.0):
+    a, b = (model if isinstance(model, list) else model.get_weights() for model in (a, b))
+    for first, second in zip(a, b, strict=True):
+        np.testing.assert_allclose(first, second, atol=atol, rtol=0)
+
+
+def run_python(*arguments, check=True, **environment):
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=os.environ | environment, capture_output=True, text=True, timeout=600
+    )
+    assert not check or result.returncode == 0, result.stderr[-3000:]
+    return result
+
+
+def make_rbm(visible_width, hidden_width, scale=1.0, seed=0, **options):
+    """An RBM with random parameters, which `fit` will start from."""
+    rbm = kd.RBMLayer(hidden_width, seed=seed, **options)
+    rbm.build((None, visible_width))
+    rng = np.random.default_rng(seed)
+    for weight in (rbm.kernel, rbm.visible_bias, rbm.hidden_bias):
+        weight.assign(rng.normal(0, scale, tuple(weight.shape)))
+    return rbm
+
+
+def parameters(rbm):
+    return [to_numpy(w).astype("float64") for w in (rbm.kernel, rbm.visible_bias, rbm.hidden_bias)]
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def states(units, width):
+    """Every state of a side and its log-measure. Gaussian units are integrated on a grid."""
+    if isinstance(units, kd.units.Gaussian):
+        grid = np.arange(-11, 11.01, 0.5)
+        points = np.array(list(itertools.product(grid, repeat=width)))
+        return points, width * np.log(0.5) - (points**2).sum(axis=1) / 2
+    if isinstance(units, kd.units.Categorical):
+        groups = itertools.product(np.eye(units.num_classes), repeat=width // units.num_classes)
+        points = np.array([np.concatenate(group) for group in groups])
+    else:
+        values = (-1.0, 1.0) if isinstance(units, kd.units.Spin) else (0.0, 1.0)
+        points = np.array(list(itertools.product(values, repeat=width)))
+    return points, np.zeros(len(points))
+
+
+class Enumerated:
+    """The joint distribution of a tiny RBM, by brute force."""
+
+    def __init__(self, rbm):
+        self.kernel, self.b, self.c = parameters(rbm)
+        self.v, v_measure = states(rbm.visible, len(self.b))
+        self.h, self.h_measure = states(rbm.hidden, len(self.c))
+        self.is_gaussian = isinstance(rbm.visible, kd.units.Gaussian)
+        log_joint = self._scores(self.v) + v_measure[:, None]
+        self.log_z = logsumexp(log_joint)
+        self.joint = np.exp(log_joint - self.log_z)
+        self.p_v, self.p_h = self.joint.sum(axis=1), self.joint.sum(axis=0)
+
+    def _scores(self, v):
+        return v @ self.kernel @ self.h.T + (v @ self.b)[:, None] + self.h @ self.c + self.h_measure
+
+    def free_energy(self, v):
+        return (v**2).sum(axis=1) / 2 * self.is_gaussian - logsumexp(self._scores(v), axis=1)
+
+    def log_p(self, v):
+        return -self.free_energy(v) - self.log_z
+
+    def draw(self, count, seed=0):
+        return self.v[np.random.default_rng(seed).choice(len(self.v), count, p=self.p_v)].astype("float32")
+
+
+def finite_differences(function, arrays, step=1e-5):
+    """The gradient of `function()` for each of `arrays`, which it reads."""
+    gradients = [np.zeros_like(array) for array in arrays]
+    for array, gradient in zip(arrays, gradients, strict=True):
+        for index in np.ndindex(array.shape):
+            array[index] += step
+            above = function()
+            array[index] -= 2 * step
+            gradient[index] = (above - function()) / (2 * step)
+            array[index] += step
+    return gradients
+
+
+def gradient_of_one_step(model, x, **options):
+    """What the model hands its optimizer, read from a plain SGD step of rate 1."""
+    before = [to_numpy(weight) for weight in model.trainable_weights]
+    model.compile(keras.optimizers.SGD(1.0), run_eagerly=len(x) < 100)
+    model.fit(x, batch_size=len(x), shuffle=False, verbose=0, **options)
+    return [old - to_numpy(weight) for old, weight in zip(before, model.trainable_weights, strict=True)]

@@ -1,0 +1,99 @@
+"""`keras-dbn` and the data that it reads."""
+
+import json
+import pickle
+import sys
+import types
+
+import keras
+import numpy as np
+import pytest
+import scipy.ndimage
+from PIL import Image
+from support import BACKEND
+
+from keras_dbn import cli, datasets
+
+
+def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
+    np.savez(tmp_path / "data.npz", x=(digits[:100] * 255).astype("uint8"), y=np.arange(100) % 3)
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "notes.txt").write_text("mine")
+    (out / "summary.json").write_text("old")
+    arguments = ["--data", str(tmp_path / "data.npz"), "--out", str(out), "--layers", "8,2", "--epochs", "2", "--quiet"]
+    assert cli.main(arguments) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert (out / "summary.json").read_text() == "old"
+
+    assert cli.main([*arguments, "--pretrain-epochs", "1", "--overwrite"]) == 0
+    pictures = {f"{name}.png" for name in ("codes", "curves", "reconstructions", "features_0", "features_1")}
+    others = {"codes.npz", "model.keras", "notes.txt", "summary.json"} | (set() if BACKEND == "torch" else {"saved_model"})
+    assert {path.name for path in out.iterdir()} == pictures | others
+    model, x_test = keras.saving.load_model(out / "model.keras"), datasets.load(tmp_path / "data.npz").x_test
+    error = json.loads((out / "summary.json").read_text())["autoencoder_error"]
+    assert error == pytest.approx(model.reconstruction_error(x_test).mean(), rel=1e-4)
+    assert f"{error:.4g}" in capsys.readouterr().out
+    np.testing.assert_allclose(np.load(out / "codes.npz")["test"], model.encode(x_test), atol=1e-6)
+
+
+def test_a_folder_as_people_keep_it(tmp_path):
+    for name in ("cats", "dogs", ".cache"):
+        (tmp_path / name).mkdir()
+    Image.new("L", (40, 40), 100).save(tmp_path / "cats" / "a.PNG")
+    Image.new("RGB", (90, 60), (100,) * 3).save(tmp_path / "cats" / "b.JPG")
+    Image.new("RGBA", (40, 40), (100, 100, 100, 255)).save(tmp_path / "dogs" / "c.tiff")
+    Image.fromarray(np.full((8, 8), 100 * 257, "uint16")).save(tmp_path / "dogs" / "d.png")
+    for stray in ("notes.txt", "cats/Thumbs.db", "cats/._a.PNG", ".cache/e.png"):
+        (tmp_path / stray).write_text("not an image")
+    data = datasets.load(tmp_path)
+    np.testing.assert_allclose(np.concatenate([data.x_train, data.x_test]), np.full((4, 32, 32), 100 / 255), atol=1e-6)
+    assert sorted([*data.y_train, *data.y_test]) == ["cats", "cats", "dogs", "dogs"]
+
+    Image.new("RGB", (40, 40), "red").save(tmp_path / "dogs" / "e.webp")
+    assert datasets.load(tmp_path, 16).x_train.shape[1:] == (16, 16, 3)
+    (tmp_path / "dogs" / "broken.png").write_text("cut short")
+    with pytest.raises(ValueError, match=r"broken\.png.*Remove or replace"):
+        datasets.load(tmp_path)
+
+
+def test_bad_files_are_named(tmp_path, capsys):
+    (tmp_path / "pickle.npy").write_bytes(pickle.dumps(np.ones((9, 3))))
+    (tmp_path / "empty.npz").touch()
+    np.save(tmp_path / "objects.npy", np.array([{}], object))
+    np.save(tmp_path / "nan.npy", np.full((9, 3), np.nan))
+    np.savez(tmp_path / "two.npz", a=np.ones((9, 3)), b=np.ones((9, 3)))
+    for name, message in {
+        "absent.npz": "no file or folder",
+        "pickle.npy": "never loaded",
+        "objects.npy": "never loaded",
+        "empty.npz": "Cannot read",
+        "nan.npy": "NaN",
+        "two.npz": "Name the training rows",
+        ".": "holds no images",
+    }.items():
+        assert cli.main(["--data", str(tmp_path / name), "--out", str(tmp_path / "out")]) == 1
+        assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_tensorflow_datasets_names(monkeypatch):
+    def load(name, batch_size):
+        if name != "mnist":
+            raise ConnectionError("no route")
+        split = {"image": np.full((6, 4, 4, 1), 255, "uint8"), "label": np.arange(6)}
+        return {"train": split, "test": split}
+
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", types.SimpleNamespace(load=load, as_numpy=dict))
+    data = datasets.load("mnist")
+    assert (data.x_test.shape, data.x_train.max(), data.y_test.tolist()) == ((6, 4, 4, 1), 1, list(range(6)))
+    with pytest.raises(OSError, match=r"no route.*pass a local \.npy"):
+        datasets.load("cifar10")
+
+
+def test_whitening_removes_the_correlation_of_neighbours():
+    photo = scipy.ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(200, 200)), 0.6)
+    assert np.corrcoef(photo[:, 1:].ravel(), photo[:, :-1].ravel())[0, 1] > 0.4
+    patches = datasets.whitened_patches([photo], 3000, 6)
+    assert patches.std() == pytest.approx(1, abs=1e-3)
+    assert abs(np.corrcoef(patches[:, 2, 2], patches[:, 2, 3])[0, 1]) < 0.1

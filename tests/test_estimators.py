@@ -1,0 +1,40 @@
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.neural_network import BernoulliRBM
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import only_on
+
+from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
+
+
+@only_on("torch")  # the adapters have no backend code, and PyTorch need not compile for each of the many fits
+@parametrize_with_checks(
+    [RBMTransformer(3, n_iter=1, batch_size=64), AutoencoderTransformer(hidden_layer_sizes=(), pretrain_epochs=1, epochs=1, batch_size=64)]
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def test_attributes_mean_what_they_do_in_bernoulli_rbm(bits):
+    ours, theirs = RBMTransformer(4, learning_rate=0.1, random_state=0).fit(bits), BernoulliRBM(4).fit(bits)
+    for name in ("components_", "intercept_hidden_", "intercept_visible_"):
+        setattr(theirs, name, getattr(ours, name))
+    np.testing.assert_allclose(ours.transform(bits), theirs.transform(bits), atol=1e-5)
+    many = np.tile(bits, (100, 1))
+    np.testing.assert_allclose(ours.score_samples(many).mean(), theirs.score_samples(many).mean(), rtol=0.1)
+    assert set(np.unique(ours.gibbs(bits))) == {0, 1}
+
+
+def test_grid_search_over_a_pipeline(bits):
+    pipeline = make_pipeline(RBMTransformer(n_iter=20, random_state=0), LogisticRegression(C=100))
+    search = GridSearchCV(pipeline, {"rbmtransformer__n_components": [6]}, cv=2, refit=False)
+    search.fit(bits, bits[:, bits.var(axis=0).argmax()])
+    assert search.best_score_ > 0.85
+
+
+def test_autoencoder_round_trip(bits):
+    model = AutoencoderTransformer(2, hidden_layer_sizes=[16], pretrain_epochs=3, epochs=40, random_state=0).fit(bits)
+    error = ((model.inverse_transform(model.transform(bits)) - bits) ** 2).sum(axis=1).mean()
+    assert -model.score(bits) == np.float32(error) < 0.6 * bits.var(axis=0).sum()
