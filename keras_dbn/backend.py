@@ -61,10 +61,7 @@ def product(a: Tensor, b: Tensor, dtype: str, transpose_b: bool = False) -> Tens
     result_dtype = keras.backend.standardize_dtype(a.dtype)
     if dtype != result_dtype:
         a, b = ops.cast(a, dtype), ops.cast(b, dtype)
-    if NAME == "tensorflow":
-        result = tf.matmul(a, b, transpose_b=transpose_b)
-    else:
-        result = a @ (b.T if transpose_b else b)
+    result = tf.matmul(a, b, transpose_b=transpose_b) if NAME == "tensorflow" else a @ (b.T if transpose_b else b)
     return result if dtype == result_dtype else ops.cast(result, result_dtype)
 
 

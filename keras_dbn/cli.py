@@ -113,10 +113,10 @@ def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Pat
 
     # PCA works on the same standardised columns as the model, so that no one column decides the contest.
     visualizer = kd.FeatureVisualizer(model, data.x_train[:10_000])
-    train, test, rebuilt = map(visualizer.standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
+    train, test, ours = map(visualizer.standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
     pca = PCA(min(model.code_width, train[0].size, len(train)), random_state=0).fit(train.reshape(len(train), -1))
     pca_codes = pca.transform(test.reshape(len(test), -1))
-    rebuilt = {"Autoencoder": rebuilt, "PCA": pca.inverse_transform(pca_codes).reshape(test.shape)}
+    rebuilt = {"Autoencoder": ours, "PCA": pca.inverse_transform(pca_codes).reshape(test.shape)}
 
     figures = {
         "reconstructions": kd.plots.reconstructions(test, rebuilt),

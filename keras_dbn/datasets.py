@@ -71,7 +71,8 @@ def _split(
             raise ValueError(f"The data has {len(x)} rows, too few to hold some out. Pass at least 3.")
         order = np.random.default_rng(0).permutation(len(x))
         test, train = np.split(order, [max(1, round(len(x) * _TEST_SHARE))])
-        x, x_test, y, y_test = x[train], x[test], *((None, None) if y is None else (y[train], y[test]))
+        x, x_test = x[train], x[test]
+        y, y_test = (None, None) if y is None else (y[train], y[test])
     x_test = checks.as_array(x_test, "x_test").astype("float32")
     checks.check_has_rows(x_test.shape, "x_test")
     checks.check_width(x_test.shape[1:], x.shape[1:], "x_train")

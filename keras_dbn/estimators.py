@@ -160,7 +160,7 @@ class AutoencoderTransformer(_Transformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Pretrains and fine-tunes a new model."""
         X = self._validated(X, reset=True)
-        shared = {"batch_size": self.batch_size, "verbose": 2 if self.verbose else 0}
+        shared: dict[str, Any] = {"batch_size": self.batch_size, "verbose": 2 if self.verbose else 0}
         widths = [*self.hidden_layer_sizes, self.n_components]
         model = greedy_pretrain(
             widths, X, self.pretrain_epochs, tied=self.tied, visible=self.visible, seed=self._seed(), **shared

@@ -215,12 +215,16 @@ def ais(
         verbose: 1 for a progress bar, 0 for none.
     """
     machine, rows = _machine(rbm), rbm.read_rows(x, slack=0)
-    states = rows.mapped(lambda chunk: backend.to_numpy(rbm.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0])
+    states = rows.mapped(
+        lambda chunk: backend.to_numpy(rbm.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0]
+    )
     return _anneal_both_ways(machine, states, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
 
 
 @backend.compiled
-def _anneal(machine: Machine, v: Tensor, betas: Tensor, count: Tensor, call: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+def _anneal(
+    machine: Machine, v: Tensor, betas: Tensor, count: Tensor, call: Tensor, key: Tensor
+) -> tuple[Tensor, Tensor]:
     """Moves each chain through its row of `betas`. Returns the new states and the log-weights gained."""
     source = Noise(key).at(call)
 

@@ -227,7 +227,9 @@ def curves(histories: Any, metric: str = "loss", *, title: str | None = None) ->
     """A metric by epoch, with its validation curve. Takes what `fit` returns, or several histories by name."""
     histories = getattr(histories, "history", histories)
     nested = all(isinstance(getattr(value, "history", value), Mapping) for value in histories.values())
-    named = {name: getattr(value, "history", value) for name, value in (histories if nested else {"": histories}).items()}
+    named = {
+        name: getattr(value, "history", value) for name, value in (histories if nested else {"": histories}).items()
+    }
     named = {name: history for name, history in named.items() if history}
     if not named or any(metric not in history for history in named.values()):
         logged = sorted({key for history in named.values() for key in history})

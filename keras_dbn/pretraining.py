@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from keras.callbacks import Callback
 
 from keras_dbn import backend, noise, parts, samplers
 from keras_dbn.inputs import checks
@@ -21,7 +22,6 @@ from keras_dbn.models import stack
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
 from keras_dbn.training.trainer import read_split
 
-Callback = keras.callbacks.Callback
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
     keras.callbacks.CSVLogger: "filename",
@@ -190,7 +190,9 @@ def _callbacks_for(callbacks: Sequence[Callback], layer: Pretrainable, index: in
         if isinstance(callback, keras.callbacks.BackupAndRestore):
             folder = str(Path(callback.backup_dir, f"layer_{index}"))
             callback = keras.callbacks.BackupAndRestore(folder, callback.save_freq, callback.double_checkpoint, False)
-        elif isinstance(callback, (*_PATH_ATTRIBUTES, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)):
+        elif isinstance(
+            callback, (*_PATH_ATTRIBUTES, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
+        ):
             callback = copy.copy(callback)
         for kind, attribute in _PATH_ATTRIBUTES.items():
             if isinstance(callback, kind):

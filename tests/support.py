@@ -28,7 +28,11 @@ def assert_same_weights(a, b, atol=0.0):
 
 def run_python(*arguments, check=True, **environment):
     result = subprocess.run(
-        [sys.executable, *map(str, arguments)], env=os.environ | environment, capture_output=True, text=True, timeout=600
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
     assert not check or result.returncode == 0, result.stderr[-3000:]
     return result

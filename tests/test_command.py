@@ -28,7 +28,9 @@ def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
 
     assert cli.main([*arguments, "--pretrain-epochs", "1", "--overwrite"]) == 0
     pictures = {f"{name}.png" for name in ("codes", "curves", "reconstructions", "features_0", "features_1")}
-    others = {"codes.npz", "model.keras", "notes.txt", "summary.json"} | (set() if BACKEND == "torch" else {"saved_model"})
+    others = {"codes.npz", "model.keras", "notes.txt", "summary.json"} | (
+        set() if BACKEND == "torch" else {"saved_model"}
+    )
     assert {path.name for path in out.iterdir()} == pictures | others
     model, x_test = keras.saving.load_model(out / "model.keras"), datasets.load(tmp_path / "data.npz").x_test
     error = json.loads((out / "summary.json").read_text())["autoencoder_error"]

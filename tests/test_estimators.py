@@ -11,7 +11,10 @@ from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
 
 @only_on("torch")  # the adapters have no backend code, and PyTorch need not compile for each of the many fits
 @parametrize_with_checks(
-    [RBMTransformer(3, n_iter=1, batch_size=64), AutoencoderTransformer(hidden_layer_sizes=(), pretrain_epochs=1, epochs=1, batch_size=64)]
+    [
+        RBMTransformer(3, n_iter=1, batch_size=64),
+        AutoencoderTransformer(hidden_layer_sizes=(), pretrain_epochs=1, epochs=1, batch_size=64),
+    ]
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -19,7 +19,9 @@ def mean_field_gap_gradient(x, kernel, b, c, weight=None, penalty=lambda: 0):
     negative = sigmoid(sigmoid(x @ kernel + c) @ kernel.T + b)
 
     def gap():
-        return np.average(free_energy(x, kernel, b, c) - free_energy(negative, kernel, b, c), weights=weight) + penalty()
+        return (
+            np.average(free_energy(x, kernel, b, c) - free_energy(negative, kernel, b, c), weights=weight) + penalty()
+        )
 
     return finite_differences(gap, [kernel, b, c])
 
@@ -77,7 +79,7 @@ def test_regularizers_add_their_gradient(bits):
 
 
 def test_denoising_layer_descends_tied_cross_entropy(bits):
-    layer = kd.DenoisingDense(4, corruption=None, visible="bernoulli", bias_initializer="random_normal")
+    layer = kd.DenoisingDense(4, corruption=None, visible="bernoulli", bias_initializer="random_normal", centered=False)
     layer.build((None, 12))
     layer.kernel.assign(np.random.default_rng(0).normal(size=(12, 4)))
     kernel, b, c = parameters(layer)
@@ -98,7 +100,7 @@ def test_denoising_target_is_clean():
 
 
 def test_autoencoder_gradient_sums_both_uses_of_each_kernel(bits):
-    model = kd.UnrolledAutoencoder([make_rbm(12, 4), make_rbm(4, 2, hidden="gaussian", seed=1)])
+    model = kd.UnrolledAutoencoder([make_rbm(12, 4), make_rbm(4, 2, hidden="gaussian", seed=1)], centered=False)
     w1, b1, c1, w2, b2, c2 = arrays = [to_numpy(weight).astype("float64") for weight in model.trainable_weights]
 
     def loss():

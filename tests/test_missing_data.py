@@ -10,7 +10,9 @@ def test_impute_matches_the_enumerated_conditional():
     exact, observed, row = Enumerated(rbm), np.array([1, 0, 1, 0, 0], bool), np.array([1.0, 9, 0, np.nan, -9])
     p = exact.p_v * (exact.v[:, observed] == row[observed]).all(axis=1)
     expected = p @ exact.v / p.sum()
-    np.testing.assert_allclose(rbm.impute(np.tile(row, (200, 1)), observed, steps=60).mean(axis=0), expected, atol=0.015)
+    np.testing.assert_allclose(
+        rbm.impute(np.tile(row, (200, 1)), observed, steps=60).mean(axis=0), expected, atol=0.015
+    )
     samples = rbm.impute(row[None], observed, num_samples=4000, steps=30)
     assert samples.shape == (1, 4000, 5)
     assert set(np.unique(samples)) == {0, 1}

@@ -46,7 +46,9 @@ def test_gaussian_units_do_not_care_for_offset_or_scale():
     plain, shifted = (kd.RBMLayer(4, "gaussian", seed=0) for _ in range(2))
     plain.fit(z, epochs=5, verbose=0)
     shifted.fit(z * scale + offset, epochs=5, verbose=0)
-    np.testing.assert_allclose((shifted.reconstruct(z * scale + offset) - offset) / scale, plain.reconstruct(z), atol=0.01)
+    np.testing.assert_allclose(
+        (shifted.reconstruct(z * scale + offset) - offset) / scale, plain.reconstruct(z), atol=0.01
+    )
     assert 0.04 < np.exp(to_numpy(shifted.visible_log_std)).min() < 1
 
 
@@ -80,9 +82,13 @@ def test_epoch_metrics_are_row_weighted_means(bits):
         "mean_absolute_error": abs(p - bits).mean(axis=1),
     }
     rbm.compile(keras.optimizers.SGD(0.0), metrics=["reconstruction_error", "free_energy", "mean_absolute_error"])
-    history = rbm.fit(bits, sample_weight=weight, validation_data=(bits, None, weight), batch_size=25, verbose=0).history
+    history = rbm.fit(
+        bits, sample_weight=weight, validation_data=(bits, None, weight), batch_size=25, verbose=0
+    ).history
     for name, values in expected.items():
-        np.testing.assert_allclose([history[name], history[f"val_{name}"]], np.average(values, weights=weight), rtol=1e-4)
+        np.testing.assert_allclose(
+            [history[name], history[f"val_{name}"]], np.average(values, weights=weight), rtol=1e-4
+        )
 
 
 def test_a_large_layers_loss_estimates_the_whole_batch(digits):

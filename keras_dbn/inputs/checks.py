@@ -26,7 +26,7 @@ def as_array(x: Any, name: str = "x") -> Any:
             raise ValueError(f"`{name}` has columns that are not numbers: {text}. Drop or encode them.")
         x = x.to_numpy(dtype="float64", na_value=np.nan)
     elif np.ma.isMaskedArray(x):
-        x = x.astype("float64").filled(np.nan)
+        x = np.ma.filled(x.astype("float64"), np.nan)
     elif ops.is_tensor(x):
         x = backend.to_numpy(x)
     elif not isinstance(x, np.memmap):

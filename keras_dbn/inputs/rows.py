@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,11 @@ class Chunk(NamedTuple):
     y: np.ndarray | None
     weight: np.ndarray
 
+    def map(self, function: Callable[[Any], Any]) -> "Chunk":
+        return Chunk(function(self.x), None if self.y is None else function(self.y), function(self.weight))
+
     def select(self, rows: slice | np.ndarray) -> "Chunk":
-        return Chunk(self.x[rows], None if self.y is None else self.y[rows], self.weight[rows])
+        return self.map(lambda part: part[rows])
 
 
 def join(chunks: list[Chunk]) -> Chunk:

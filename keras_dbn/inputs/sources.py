@@ -101,9 +101,7 @@ class Reader:
         size = math.prod(x.shape) * np.dtype(self.dtype).itemsize
         if size <= rows.RESIDENT_BYTES and not isinstance(x, np.memmap):
             return Rows.from_table(select(slice(None)), x.shape[1:], missing)
-        return Rows(
-            x.shape[1:], lambda size, rng: map(select, rows.selections(x.shape[0], size, rng)), missing=missing
-        )
+        return Rows(x.shape[1:], lambda size, rng: map(select, rows.selections(x.shape[0], size, rng)), missing=missing)
 
     def _from_batches(self, open_batches: Callable[[int | None], Iterable[Any]]) -> Rows:
         """`open_batches` is told the chunk size that will be asked for, or None for the source's own."""
@@ -165,7 +163,7 @@ class Reader:
         )
 
 
-def _unpack(data: Any) -> tuple[Any, Any, Any]:
+def _unpack(data: Any) -> tuple[Any, ...]:
     is_pack = isinstance(data, tuple) or (isinstance(data, list) and bool(data) and _is_batch(data[0]))
     if is_pack and 1 <= len(data) <= 3:
         return (*data, None, None)[:3]

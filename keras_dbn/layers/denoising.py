@@ -3,11 +3,9 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_dbn import parts
 from keras_dbn import units as unit_types
-from keras_dbn.backend import Tensor
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.training.defaults import DecayingAdam
 
@@ -29,7 +27,8 @@ class DenoisingDense(Pretrainable):
         visible: The input's unit type, which sets the loss. "auto" looks at the data in the first `fit`:
             cross-entropy if it lies in [0, 1], otherwise squared error on standardised columns.
         seed: Fixes the starting weights, the shuffling and the noise.
-        **kwargs: `kernel_initializer`, `kernel_regularizer`, `kernel_constraint`, the same three for `bias_`,
+        **kwargs: `centered=False` to step along the plain gradient, not the one around the units' means;
+            `kernel_initializer`, `kernel_regularizer`, `kernel_constraint` and the same three for `bias_`;
             and Keras's `name`, `dtype` and `trainable`.
     """
 
@@ -42,20 +41,15 @@ class DenoisingDense(Pretrainable):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(units, visible, unit_types.get(activation, "activation"), corruption, seed=seed, **kwargs)
+        super().__init__(
+            units, visible, unit_types.get(activation, "activation"), corruption=corruption, seed=seed, **kwargs
+        )
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         self._build_weights(input_shape, scaled=True)
 
     def _default_optimizer(self) -> keras.Optimizer:
         return DecayingAdam(0.01, kernel_decay=0.02)
-
-    def _reconstruct_for_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        v = self.standardize(x)
-        if training:
-            v = self._corrupt(v, self._state.step_noise())
-        output, losses = self.down_with_losses(self.hidden.mean(self.hidden_field(v)), target)
-        return output, ops.sum(losses, axis=1)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

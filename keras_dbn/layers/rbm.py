@@ -71,9 +71,9 @@ class RBMLayer(Pretrainable):
     ) -> None:
         if visible == "auto":
             raise ValueError('An RBM needs its unit type: `visible="bernoulli"`, "gaussian" or "spin".')
-        super().__init__(units, visible, hidden, corruption, seed=seed, **kwargs)
+        super().__init__(units, visible, hidden, centered=centered, corruption=corruption, seed=seed, **kwargs)
         self.sampler = self._resolve_sampler(sampler)
-        self.centered, self.learn_variance = centered, learn_variance
+        self.learn_variance = learn_variance
         self.sparsity = None if sparsity is None else parts.check_between("sparsity", sparsity, 0, 1)
         self.sparsity_cost = parts.check_between("sparsity_cost", sparsity_cost, 0, math.inf)
         if sparsity is not None and self.hidden != Bernoulli():
@@ -118,8 +118,10 @@ class RBMLayer(Pretrainable):
 
     def _default_optimizer(self) -> keras.Optimizer:
         # A weight's effect grows with the range of the units at its two ends.
-        ranges = [2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in (self.visible, self.hidden)]
-        return DecayingAdam(0.01 / math.prod(ranges), warmup=0.02, beta_1=0.5, beta_2=0.99)
+        ranges = [
+            2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in (self.visible, self.hidden)
+        ]
+        return DecayingAdam(0.01 / math.prod(ranges), warmup=0.02, kernel_decay=0.01, beta_1=0.5, beta_2=0.99)
 
     def _default_measures(self) -> tuple[str, ...]:
         return ("loss", *self.sampler.log_names)
@@ -164,44 +166,31 @@ class RBMLayer(Pretrainable):
         return self.get_metrics_result()
 
     def _learn(self, machine: Machine, v: Tensor, phases: samplers.Phases, share: Tensor, model_share: Tensor) -> None:
-        state = self._state.variables
         h = self.hidden.mean(phases.data_field)
-        # Centering moves the biases along with the kernel, so it needs them free to move.
-        centered = self.centered and self.bias_constraint is None and all(w.trainable for w in self._learned_weights())
-        v_center, h_center = (backend.read(state[name]) for name in ("visible_mean", "hidden_mean"))
+        wanted = h
+        if self.sparsity is not None:
+            wanted = h - self.sparsity_cost * (self._batch_mean(h, share) - self.sparsity)
 
         # Data rows count negatively and model rows positively, so one product gives the difference.
         signs = ops.concatenate([-share, model_share])[:, None]
         visible = ops.concatenate([v, phases.model_visible])
-        hidden = ops.concatenate([h, self.hidden.mean(phases.model_field)])
-        if centered:
-            visible, hidden = visible - v_center, hidden - h_center
-        if self.sparsity is not None:
-            excess = backend.sum_over_replicas(ops.sum(share[:, None] * h, axis=0)) - self.sparsity
-            hidden -= self.sparsity_cost * excess * ops.cast(signs < 0, h.dtype)
-        hidden *= signs
-        gradients = [
-            backend.product(ops.transpose(visible), hidden, self.compute_dtype),
-            ops.sum(visible * signs, axis=0),
-            ops.sum(hidden, axis=0),
-        ]
+        hidden = ops.concatenate([wanted, self.hidden.mean(phases.model_field)]) * signs
+        gradients = {
+            id(self.kernel): backend.product(ops.transpose(visible), hidden, self.compute_dtype),
+            id(self.visible_bias): ops.sum(visible * signs, axis=0),
+            id(self.hidden_bias): ops.sum(hidden, axis=0),
+        }
         if self._learns_variance:
             # The partition function does not depend on the scale, so this term needs no samples.
-            gradients.append(ops.sum(share[:, None] * (1 - v * (v - machine.visible_field(h))), axis=0))
+            gradients[id(self.visible_log_std)] = ops.sum(share[:, None] * (1 - v * (v - machine.visible_field(h))), 0)
 
-        def shifts() -> tuple[Tensor, Tensor]:
-            return ops.matmul(self.kernel, h_center), ops.matmul(v_center, self.kernel)
-
-        before = shifts() if centered else ()
-        self._update(list(zip(gradients, self._learned_weights(), strict=True)))
-        if centered:
-            # The optimizer has stepped the centered model; these are the same model's plain biases.
-            for bias, old, new in zip((self.visible_bias, self.hidden_bias), before, shifts(), strict=True):
-                bias.assign(bias + (old - new))
-        tracked = [("visible_mean", v, v_center), ("hidden_mean", h, h_center)] if centered else []
-        for name, values, center in tracked:
-            drift = backend.sum_over_replicas(ops.sum(share[:, None] * (values - center), axis=0))
-            state[name].assign(center + (1 - _MEAN_MOMENTUM) * drift)
+        # Running means, because the batch's own would be correlated with one phase and bias the gradient.
+        running = [self._state.variables[name] for name in ("visible_mean", "hidden_mean")]
+        means = [backend.read(variable) for variable in running]
+        self._update(gradients, [means])
+        if self.centered:
+            for variable, mean, values in zip(running, means, (v, h), strict=True):
+                variable.assign(mean + (1 - _MEAN_MOMENTUM) * self._batch_mean(values - mean, share))
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         x, _, weight = self._unpack(data)
@@ -280,7 +269,13 @@ class RBMLayer(Pretrainable):
         return backend.to_numpy(self.restore(v)).reshape(num_samples, *self.row_shape)
 
     def impute(
-        self, x: Any, observed: Any = "nan", *, num_samples: int | None = None, steps: int = 200, seed: int | None = None
+        self,
+        x: Any,
+        observed: Any = "nan",
+        *,
+        num_samples: int | None = None,
+        steps: int = 200,
+        seed: int | None = None,
     ) -> np.ndarray:
         """Fills in missing entries by Gibbs sampling, and keeps the observed ones.
 
@@ -296,7 +291,9 @@ class RBMLayer(Pretrainable):
         copies = 1 if num_samples is None else parts.check_count("num_samples", num_samples)
         key = self.sampling_key(seed)
         filled = []
-        for number, chunk in enumerate(self.read_rows(x, slack=0, observed=observed).read(max(1, 1024 // copies), None)):
+        for number, chunk in enumerate(
+            self.read_rows(x, slack=0, observed=observed).read(max(1, 1024 // copies), None)
+        ):
             known = np.repeat(chunk.x, copies, axis=0)
             v = self.standardize(ops.convert_to_tensor(known))
             sample, average = sampling.complete(self.machine(), v, backend.trip_count(steps), np.int32(number), key)
@@ -307,7 +304,6 @@ class RBMLayer(Pretrainable):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
             "sampler": keras.saving.serialize_keras_object(self.sampler),
-            "centered": self.centered,
             "sparsity": self.sparsity,
             "sparsity_cost": self.sparsity_cost,
             "learn_variance": self.learn_variance,

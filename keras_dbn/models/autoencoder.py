@@ -4,17 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_dbn import parts
-from keras_dbn.backend import Tensor
-from keras_dbn.inputs.rows import Survey
-from keras_dbn.layers.tied_dense import TiedDense, TiedWeights
 from keras_dbn.models import stack
+from keras_dbn.models.block import TiedDense
 from keras_dbn.models.halves import Half, Halves
 from keras_dbn.training.defaults import DecayingAdam
 from keras_dbn.training.trainer import Trainer
-from keras_dbn.units import Units
+from keras_dbn.weights import TiedWeights
 
 
 @parts.register
@@ -35,7 +32,8 @@ class UnrolledAutoencoder(Trainer):
         tied: If False, the decoder gets its own kernels, which start as copies of the encoder's.
         visible: The input's unit type when the first layer is a width. "auto" looks at the data in the
             first `fit`: cross-entropy if it lies in [0, 1], otherwise squared error on standardised columns.
-        seed: Fixes the shuffling and any random starting weights.
+        seed: Fixes the shuffling, the noise and any random starting weights.
+        **kwargs: `centered` and `corruption` as in `DenoisingDense`, and Keras's `name` and `dtype`.
     """
 
     default_part = "reconstruct"
@@ -58,7 +56,9 @@ class UnrolledAutoencoder(Trainer):
                 blocks.append(TiedDense.copy_of(layer, tied, block_seed))
             else:
                 units = stack.units_for_width(blocks[-1] if blocks else None, visible, index == len(listed) - 1)
-                blocks.append(TiedDense(layer, *units, tied, block_seed, name=f"block_{index}", dtype=self.dtype_policy))
+                blocks.append(
+                    TiedDense(layer, *units, tied, block_seed, name=f"block_{index}", dtype=self.dtype_policy)
+                )
         stack.check_chain(blocks)
         self.blocks = blocks
         """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
@@ -87,42 +87,14 @@ class UnrolledAutoencoder(Trainer):
         # Keras saves whatever `dir` leads to, and the halves lead back here.
         return [name for name in super().__dir__() if name not in ("encoder", "decoder")]
 
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return self.blocks[0].row_shape
-
-    @property
-    def code_width(self) -> int:
-        return self.blocks[-1].units
-
-    @property
-    def input_units(self) -> Units:
-        return self.blocks[0].visible
-
-    def _encode(self, x: Tensor) -> Tensor:
-        return stack.up(self.blocks, x)
-
-    def _decode(self, code: Tensor) -> Tensor:
-        return stack.down(self.blocks, code)
-
-    def _reconstruct_for_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        output, losses = self.blocks[0].down_with_losses(stack.down(self.blocks[1:], self._encode(x)), target)
-        return output, ops.sum(losses, axis=1)
-
-    def _learned_weights(self) -> list[keras.Variable]:
-        return [weight for block in self.blocks for weight in block.learned_weights()]
+    def _stack(self) -> Sequence[TiedDense]:
+        return self.blocks
 
     def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(0.006, kernel_decay=0.03, beta_2=0.99)
+        return DecayingAdam(0.01, kernel_decay=0.1, beta_2=0.99)
 
     def _default_measures(self) -> tuple[str, ...]:
         return ("loss", "reconstruction_error")
-
-    def _units_for(self, survey: Survey) -> Units:
-        return self.blocks[0].units_for(survey)
-
-    def _adapt(self, survey: Survey) -> None:
-        self.blocks[0].adapt_to(survey)
 
     def get_build_config(self) -> dict[str, Any] | None:
         return {"input_shape": (None, *self.row_shape)} if self.built else None

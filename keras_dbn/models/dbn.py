@@ -13,7 +13,6 @@ from keras_dbn.backend import Tensor
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
 from keras_dbn.training.serving import Servable
-from keras_dbn.units import Units
 
 
 @parts.register
@@ -51,23 +50,8 @@ class DeepBeliefNetwork(Servable):
             self.build((None, *self.row_shape))
         super().require_built()
 
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return self.rbms[0].row_shape
-
-    @property
-    def code_width(self) -> int:
-        return self.rbms[-1].units
-
-    @property
-    def input_units(self) -> Units:
-        return self.rbms[0].visible
-
-    def _encode(self, x: Tensor) -> Tensor:
-        return stack.up(self.rbms, x)
-
-    def _decode(self, code: Tensor) -> Tensor:
-        return stack.down(self.rbms, code)
+    def _stack(self) -> Sequence[RBMLayer]:
+        return self.rbms
 
     def sample(
         self, num_samples: int, steps: int = 1000, *, sampler: Any = None, mean: bool = False, seed: int | None = None

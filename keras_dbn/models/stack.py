@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keras_dbn import parts
-from keras_dbn.backend import Tensor
-from keras_dbn.layers.tied_dense import TiedWeights
+from keras_dbn.weights import TiedWeights
 
 
 def widths_or_layers(layers: Any) -> list[Any]:
@@ -63,15 +62,3 @@ def units_for_width(below: TiedWeights | None, visible: Any, is_top: bool) -> tu
     if below is not None:
         visible = "gaussian" if below.hidden.bounds is None else below.hidden
     return visible, "gaussian" if is_top else "bernoulli"
-
-
-def up(layers: Sequence[TiedWeights], x: Tensor) -> Tensor:
-    for layer in layers:
-        x = layer.up(x)
-    return x
-
-
-def down(layers: Sequence[TiedWeights], code: Tensor) -> Tensor:
-    for layer in reversed(layers):
-        code = layer.down(code)
-    return code

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -31,7 +30,7 @@ class Feed:
     def __init__(self, rows: Rows, batch_size: int, block_steps: int, devices: int) -> None:
         self.rows, self.batch_size, self.block_steps = rows, batch_size, block_steps
         self._padded_batch = math.ceil(batch_size / devices) * devices
-        self._table = None if rows.table is None else _map(ops.convert_to_tensor, rows.table)
+        self._table = None if rows.table is None else rows.table.map(ops.convert_to_tensor)
         self._batches: Iterator[Chunk] | None = None
 
     def one_pass(self, rng: np.random.Generator | None) -> Iterator[Block]:
@@ -73,14 +72,10 @@ class Feed:
     def _block(self, chunk: Chunk) -> Block:
         count, size = len(chunk.x), self.batch_size * self.block_steps
         if self._table is None:
-            table, numbers = _map(lambda part: pad(part, size), chunk), np.arange(count, dtype="int32")
+            table, numbers = chunk.map(lambda part: pad(part, size)), np.arange(count, dtype="int32")
         else:
             table, numbers = self._table, chunk.x
         extra = ((0, 0), (0, self._padded_batch - self.batch_size))
         index = np.pad(pad(numbers, size).reshape(-1, self.batch_size), extra, mode="edge")
         present = np.pad((np.arange(size) < count).reshape(-1, self.batch_size), extra)
         return Block(table, index, present, math.ceil(count / self.batch_size))
-
-
-def _map(function: Tensor, chunk: Chunk) -> Chunk:
-    return keras.tree.map_structure(function, chunk, none_is_leaf=False)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -32,16 +31,19 @@ class Runner:
         self, training: bool, table: Chunk, index: Tensor, present: Tensor, pace: Tensor, steps: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
         model = self._model
+        paced = training and isinstance(model.optimizer, DecayingAdam)
 
         def step(i: Tensor, carry: tuple[()]) -> tuple[()]:
             rows, kept = (backend.local_rows(ops.take(part, i, axis=0)) for part in (index, present))
-            x, y, weight = (None if part is None else ops.take(part, rows, axis=0) for part in table)
-            if training and isinstance(model.optimizer, DecayingAdam):
+            x, y, weight = table.map(lambda part: ops.take(part, rows, axis=0))
+            if paced:
                 model.optimizer.pace.assign(ops.take(pace, i))
             (model.train_step if training else model.test_step)((x, y, weight * ops.cast(kept, weight.dtype)))
             return carry
 
         backend.on_each_replica(model, lambda: backend.loop(steps, step, (), self._variables))
+        if paced:
+            model.optimizer.pace.assign(1.0)
         return model.get_metrics_result(), sum(ops.sum(weight) for weight in model.trainable_weights)
 
     def run(self, training: bool, block: Block, pace: np.ndarray | None = None) -> Logs:

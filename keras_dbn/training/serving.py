@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -16,6 +16,7 @@ from keras_dbn.inputs import checks
 from keras_dbn.inputs.rows import Rows, pad
 from keras_dbn.inputs.sources import Reader
 from keras_dbn.units import Units
+from keras_dbn.weights import TiedWeights
 
 FORMAT_VERSION = 1
 _CHUNK_ROWS = 1024
@@ -48,28 +49,34 @@ class Servable(keras.Model):
         super().__init__(**(kwargs | {"autocast": False}))
         self._programs = functools.cache(self._make_program)
 
-    # What subclasses define.
+    def _stack(self) -> Sequence[TiedWeights]:
+        """The weights of each level, from the input upwards."""
+        raise NotImplementedError
 
     @property
     def row_shape(self) -> tuple[int, ...]:
         """The shape of one input row."""
-        raise NotImplementedError
+        return self._stack()[0].row_shape
 
     @property
     def code_width(self) -> int:
         """The length of one code."""
-        raise NotImplementedError
+        return self._stack()[-1].units
 
     @property
     def input_units(self) -> Units:
         """The unit type that models the input."""
-        raise NotImplementedError
+        return self._stack()[0].visible
 
     def _encode(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
+        for level in self._stack():
+            x = level.up(x)
+        return x
 
     def _decode(self, code: Tensor) -> Tensor:
-        raise NotImplementedError
+        for level in reversed(self._stack()):
+            code = level.down(code)
+        return code
 
     def _parts(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """The computations on flat rows, by name."""

@@ -2,14 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from keras_dbn import backend, noise
+from keras_dbn import corruption as corruptions
 from keras_dbn.backend import Tensor
+from keras_dbn.training import centering
 from keras_dbn.training.serving import Servable
 from keras_dbn.training.state import TrainingState
 
@@ -32,20 +34,15 @@ class Steps(Servable):
 
     optional_measures: ClassVar[tuple[str, ...]] = ("reconstruction_error",)
 
-    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(self, seed: int | None = None, centered: bool = True, corruption: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.seed = None if seed is None else noise.resolve_seed(seed)
+        self.centered, self.corruption = centered, corruptions.get(corruption)
         self._log = _Log()
-
-    # What subclasses define.
 
     def _learned_weights(self) -> list[keras.Variable]:
         """The weights that training changes unless they are frozen."""
-        raise NotImplementedError
-
-    def _reconstruct_for_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        """The reconstruction of flat rows, and each row's default loss against `target`."""
-        raise NotImplementedError
+        return [weight for level in self._stack() for weight in level.learned_weights()]
 
     def _default_measures(self) -> tuple[str, ...]:
         return ("loss",)
@@ -108,26 +105,42 @@ class Steps(Servable):
         regularized = [weight for weight in self.trainable_weights if weight.regularizer]
         return sum((weight.regularizer(weight.value) for weight in regularized), 0.0)
 
-    def _output_and_loss(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        output, loss = self._reconstruct_for_loss(x, target, training)
-        if self._log.loss is not None:
-            shape = (-1, *self.row_shape)
-            values = self._log.loss(ops.reshape(target, shape), ops.reshape(output, shape))
-            values = ops.mean(values, axis=tuple(range(1, len(values.shape)))) if len(values.shape) > 1 else values
-            loss = ops.cast(ops.broadcast_to(values, loss.shape), loss.dtype)
-        return output, loss
+    @staticmethod
+    def _batch_mean(values: Tensor, share: Tensor) -> Tensor:
+        return backend.sum_over_replicas(ops.sum(share[:, None] * values, axis=0))
 
-    def _update(self, gradients: list[tuple[Tensor, keras.Variable]]) -> None:
-        """Adds the regularizers' gradients and steps the optimizer on the weights that are not frozen."""
-        total, weights = [], []
-        for gradient, weight in gradients:
-            if weight.trainable:
-                if weight.regularizer:
-                    penalty = backend.input_gradient(weight.regularizer, backend.read(weight))[1]
-                    gradient += penalty / backend.replica_count()
-                total.append(self.optimizer.scale_loss(gradient))
-                weights.append(weight)
-        self.optimizer.apply(total, weights)
+    def _corrupt(self, v: Tensor, draws: noise.Noise) -> Tensor:
+        return v if self.corruption is None else self.corruption(v, draws, self.input_units.bounds)
+
+    def _round_trip(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor, list[list[Tensor]]]:
+        """The reconstruction, each row's loss, and what each level took in on the way up and on the way down."""
+        levels, inputs = self._stack(), []
+        for level in levels:
+            v = level.standardize(x)
+            if training and level is levels[0]:
+                v = self._corrupt(v, self._state.step_noise())
+            inputs.append([v])
+            x = level.hidden.mean(level.hidden_field(v))
+        for index in range(len(levels) - 1, 0, -1):
+            inputs[index].append(x)
+            x = levels[index].down(x)
+        inputs[0].append(x)
+        output, losses = levels[0].down_with_losses(x, target)
+        if self._log.loss is None:
+            return output, ops.sum(losses, axis=1), inputs
+        loss = self._log.loss(*(ops.reshape(part, (-1, *self.row_shape)) for part in (target, output)))
+        loss = ops.mean(loss, axis=tuple(range(1, len(loss.shape)))) if len(loss.shape) > 1 else loss
+        return output, ops.cast(ops.broadcast_to(loss, x.shape[:1]), x.dtype), inputs
+
+    def _update(self, gradients: dict[int, Tensor], means: Sequence[Sequence[Tensor]]) -> None:
+        """Steps the optimizer, given gradients by the weights' `id`, and each level's visible and hidden means."""
+        weights = [weight for weight in self._learned_weights() if weight.trainable]
+        for weight in weights:
+            if weight.regularizer:
+                penalty = backend.input_gradient(weight.regularizer, backend.read(weight))[1]
+                gradients[id(weight)] = gradients[id(weight)] + penalty / backend.replica_count()
+        with centering.centered(self._stack() if self.centered else [], means, gradients):
+            self.optimizer.apply([self.optimizer.scale_loss(gradients[id(weight)]) for weight in weights], weights)
         self._state.steps.assign(self._state.steps + 1)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
@@ -136,20 +149,23 @@ class Steps(Servable):
         # Differentiating a sum rather than a mean keeps float16 gradients clear of underflow.
         scale = x.shape[0] * (1 if self._log.loss is None else x.shape[1]) if self.compute_dtype == "float16" else 1
 
-        def objective() -> tuple[Tensor, tuple[Tensor, Tensor]]:
-            output, loss = self._output_and_loss(x, target, training=True)
-            return ops.sum(loss * share) * scale, (output, loss)
+        def objective() -> tuple[Tensor, Any]:
+            output, loss, inputs = self._round_trip(x, target, training=True)
+            return ops.sum(loss * share) * scale, (output, loss, inputs)
 
-        trained = self.trainable_weights
+        trained = [variable for variable in self._learned_weights() if variable.trainable]
         readable = [*self.weights, *self._state.variables.values()]
-        gradients, (output, loss) = backend.weight_gradients(objective, trained, readable)
+        gradients, (output, loss, inputs) = backend.weight_gradients(objective, trained, readable)
         self._record(target, output, weight, {"loss": loss})
-        self._update([(gradient / scale, variable) for gradient, variable in zip(gradients, trained, strict=True)])
+        self._update(
+            {id(variable): gradient / scale for variable, gradient in zip(trained, gradients, strict=True)},
+            [[self._batch_mean(values, share) for values in level] for level in inputs],
+        )
         return self.get_metrics_result()
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         x, target, weight = self._unpack(data)
-        output, loss = self._output_and_loss(x, target, training=False)
+        output, loss, _ = self._round_trip(x, target, training=False)
         self._record(target, output, weight, {"loss": loss})
         return self.get_metrics_result()
 
@@ -168,4 +184,5 @@ class Steps(Servable):
             self._state.load(store)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"seed": self.seed}
+        corruption = keras.saving.serialize_keras_object(self.corruption)
+        return super().get_config() | {"seed": self.seed, "centered": self.centered, "corruption": corruption}

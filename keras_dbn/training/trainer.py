@@ -23,6 +23,7 @@ _EVALUATION_BATCH = 500
 class Trainer(Steps):
     """Keras's training interface over a loop that keeps the data, and many steps, on the device."""
 
+    optimizer: Any
     takes_targets: ClassVar[bool] = True
     takes_missing: ClassVar[bool] = False
     largest_default_batch: ClassVar[int] = 100
@@ -40,13 +41,9 @@ class Trainer(Steps):
     def _default_optimizer(self) -> keras.Optimizer:
         raise NotImplementedError
 
-    def _units_for(self, survey: Survey) -> Units:
-        """The unit type that will model this data."""
-        raise NotImplementedError
-
     def _adapt(self, survey: Survey) -> None:
         """Takes starting values from the data, if the model is new."""
-        raise NotImplementedError
+        self._stack()[0].adapt_to(survey)
 
     # Compiling.
 
@@ -154,7 +151,7 @@ class Trainer(Steps):
         if self.built:
             checks.check_width(rows.shape, self.row_shape, self.name)
         survey = rows.survey(limit)
-        units = self._units_for(survey)
+        units = self._stack()[0].units_for(survey)
         checks.check_range(survey.low, survey.high, units)
         rows = self._checked(rows, units, rows.shape, 0)
         if validation is not None:
@@ -323,7 +320,9 @@ def read_split(reader: Reader, data: tuple[Any, ...], validation: Any, split: fl
     if observed is not None and not isinstance(observed, str):
         observed = checks.as_mask(observed, x.shape)
     training, held_out = (
-        reader.read(*(part if part is None or isinstance(part, str) else part[side] for part in (x, y, weight, observed)))
+        reader.read(
+            *(part if part is None or isinstance(part, str) else part[side] for part in (x, y, weight, observed))
+        )
         for side in (slice(cut), slice(cut, None))
     )
     return training, held_out

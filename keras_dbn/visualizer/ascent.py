@@ -26,9 +26,7 @@ def l1(weight: float) -> Regularizer:
 
 def total_variation(weight: float) -> Regularizer:
     """Favours smooth images: the absolute differences between neighbours along the first two axes."""
-    return lambda x: weight * sum(
-        _row_sums(ops.abs(ops.diff(x, axis=axis))) for axis in range(1, min(len(x.shape), 3))
-    )
+    return lambda x: weight * sum(_row_sums(ops.abs(ops.diff(x, axis=axis))) for axis in range(1, min(len(x.shape), 3)))
 
 
 def _unit_length(x: Tensor) -> Tensor:
@@ -62,7 +60,9 @@ def ascend(
         candidate = project(x + norm * length * direction)
         new_value, new_direction = score(candidate)
         grown = ops.minimum(length * _GROWTH, _LONGEST_STEP)
-        kept = zip((candidate, new_value, new_direction, grown), (x, value, direction, length * _SHRINKAGE), strict=True)
+        kept = zip(
+            (candidate, new_value, new_direction, grown), (x, value, direction, length * _SHRINKAGE), strict=True
+        )
         return tuple(ops.where(new_value > value, new, old) for new, old in kept)
 
     # The first pass has no direction yet, and only scores the start.

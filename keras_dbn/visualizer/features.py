@@ -16,11 +16,11 @@ from keras_dbn.inputs import checks
 from keras_dbn.inputs.rows import Rows, pad
 from keras_dbn.inputs.sources import Reader
 from keras_dbn.layers.rbm import RBMLayer
-from keras_dbn.layers.tied_dense import TiedWeights
 from keras_dbn.models import dbn
 from keras_dbn.models.halves import Half
 from keras_dbn.training.serving import Servable, in_chunks
 from keras_dbn.visualizer import ascent, probe
+from keras_dbn.weights import TiedWeights
 
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
@@ -66,7 +66,9 @@ class FeatureVisualizer:
             if isinstance(member, Servable):
                 member.require_built()
             elif not isinstance(member, keras.Layer) or not member.built:
-                raise ValueError(f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}")
+                raise ValueError(
+                    f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}"
+                )
         self.layers = [layer for member in members for layer in probe.leaf_layers(member)]
         """The layers that `layer` counts."""
         self._members, self._seed = members, noise.resolve_seed(seed)
@@ -99,12 +101,20 @@ class FeatureVisualizer:
     def _select(self, layer: int | str, units: Indices) -> tuple[int, np.ndarray]:
         index = probe.find_layer(self.layers, layer)
         if index not in self._unit_counts:
-            self._unit_counts[index] = getattr(self.layers[index], "units", None) or (
-                self._activations(index, np.zeros((1, self._width), "float32")).shape[1]
+            self._unit_counts[index] = (
+                getattr(self.layers[index], "units", None)
+                or (self._activations(index, np.zeros((1, self._width), "float32")).shape[1])
             )
         count = self._unit_counts[index]
-        chosen = np.arange(count) if units is None else np.array(list(units) if isinstance(units, Iterable) else [units])
-        if not chosen.size or chosen.ndim > 1 or chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
+        chosen = (
+            np.arange(count) if units is None else np.array(list(units) if isinstance(units, Iterable) else [units])
+        )
+        if (
+            not chosen.size
+            or chosen.ndim > 1
+            or chosen.dtype.kind not in "iu"
+            or not 0 <= chosen.min() <= chosen.max() < count
+        ):
             raise ValueError(
                 f"`{self.layers[index].name}` has {count} units, so `units` must be integers from 0 to "
                 f"{count - 1}. Received: units={units!r}"
@@ -203,7 +213,8 @@ class FeatureVisualizer:
             return self._ascend(index, regularizer, chosen[rows // restarts], start, scaling, *limits)
 
         optima, activations = (
-            part.reshape(len(chosen), restarts, *part.shape[1:]) for part in self._chunked(ascend, len(chosen) * restarts)
+            part.reshape(len(chosen), restarts, *part.shape[1:])
+            for part in self._chunked(ascend, len(chosen) * restarts)
         )
         kept = optima if reduce == "all" else optima.mean(axis=1)
         if reduce == "best":
@@ -271,7 +282,9 @@ class FeatureVisualizer:
             rest = np.where((columns // group == on // group) | (others == "off"), off, np.nan)
             h = np.where(columns == on, 1, rest).astype(top.variable_dtype)
             if others == "free":
-                h = sampling.clamp(top.machine(), top.starting_states(len(rows), key), h, backend.trip_count(steps), key)
+                h = sampling.clamp(
+                    top.machine(), top.starting_states(len(rows), key), h, backend.trip_count(steps), key
+                )
             return [dbn.top_down(rbms, h, reduce == "mean", key)]
 
         drawn = self._chunked(draw, len(chosen) * num_samples)[0].reshape(len(chosen), num_samples, *self.input_shape)
@@ -335,7 +348,9 @@ class FeatureVisualizer:
         chosen = chosen[:36] if units is None else chosen
         panels = {"Activation maximisation": self.standardize(self.maximize(index, chosen))}
         if _applies(self._belief_network, index):
-            panels["Mean of samples with the unit on"] = self.standardize(self.sample(index, chosen, num_samples, "mean"))
+            panels["Mean of samples with the unit on"] = self.standardize(
+                self.sample(index, chosen, num_samples, "mean")
+            )
         if _applies(self._kernels, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
         if self._rows is not None:

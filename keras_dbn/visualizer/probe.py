@@ -8,8 +8,8 @@ import keras
 from keras import ops
 
 from keras_dbn.backend import Tensor
-from keras_dbn.layers.tied_dense import TiedWeights
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
+from keras_dbn.weights import TiedWeights
 
 
 def leaf_layers(model: Any) -> list[keras.Layer]:

@@ -1,0 +1,35 @@
+"""What each layer of a belief network and of a denoising stack learns (Erhan et al. 2009).
+
+With --patches, the data is an .npz file of grey photographs, or any image data, cut into whitened 12x12 patches.
+"""
+
+import numpy as np
+from common import options
+
+import keras_dbn as kd
+
+args = options(__doc__, layers=[500, 500, 1000], patches=0, patch_size=12)
+if not args.patches:
+    x, visible, subject = kd.datasets.load(args.data).x_train, "bernoulli", "digits"
+else:
+    photos = np.load(args.data).values() if args.data.endswith(".npz") else kd.datasets.load(args.data).x_train
+    grey = [photo.mean(axis=2) if photo.ndim == 3 else photo for photo in photos]
+    x, visible, subject = kd.datasets.whitened_patches(grey, args.patches, args.patch_size), "gaussian", "patches"
+
+first, *upper = args.layers
+stacks = {
+    "dbn": [kd.RBMLayer(first, visible), *(kd.RBMLayer(width) for width in upper)],
+    "denoising": [kd.DenoisingDense(width) for width in args.layers],
+}
+for name, layers in stacks.items():
+    kd.greedy_pretrain(layers, x, args.epochs, seed=args.seed, verbose=0)
+    viz, units = kd.FeatureVisualizer(layers, data=x), range(min(36, *args.layers))
+    optima = {f"Layer {index}": viz.maximize(index, units, report=True) for index in range(len(layers))}
+    for heading, found in optima.items():
+        print(f"{name}, {heading}: median cosine between nine restarts {np.median(found.agreement):.3f}")
+    pictures = {heading: viz.standardize(found.inputs) for heading, found in optima.items()}
+    kd.plots.panels(pictures).savefig(args.out / f"{subject}_{name}_layers.png")
+    if name == "dbn":
+        viz.compare(1, units).savefig(args.out / f"{subject}_methods.png")
+        samples = kd.DeepBeliefNetwork(layers).sample(48, mean=True)
+        kd.plots.grid(samples, columns=12, title="DBN samples").savefig(args.out / f"{subject}_dbn_samples.png")

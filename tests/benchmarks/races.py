@@ -1,0 +1,112 @@
+"""Time to the same quality, from a new model, compiling included. Each race takes real data."""
+
+import time
+
+import keras
+import numpy as np
+import peers
+from harness import OURS
+
+import keras_dbn as kd
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def first_to_reach(name, attempts, is_good):
+    """Runs `attempts`, which are ordered by cost, until one is good enough. Only that attempt's time counts."""
+    for setting, attempt in attempts.items():
+        quality, seconds = attempt()
+        print(f"  {name}, {setting}: {quality:.2f} in {seconds:.1f} s", flush=True)
+        if is_good(quality):
+            break
+    return {"contender": name, "setting": setting, "quality": quality, "seconds": seconds, "reached": is_good(quality)}
+
+
+def likelihood(options):
+    """To -101 nats on binarized MNIST. The peer gets the best rate and batch found for it on validation rows."""
+    data = kd.datasets.load(options.binarized_mnist)
+    x = data.x_train.reshape(len(data.x_train), -1)
+
+    def score(rbm):
+        return kd.likelihood.log_likelihood(rbm, data.x_test, num_chains=50, verbose=0).value
+
+    def ours(epochs):
+        rbm = kd.RBMLayer(500, seed=0)
+        seconds = timed(rbm.fit, x, epochs=epochs, verbose=0)[1]
+        return score(rbm), seconds
+
+    def theirs(epochs):
+        fitted, seconds = timed(peers.sklearn_rbm, x, 500, learning_rate=0.02, n_iter=epochs, random_state=0)
+        rbm = kd.RBMLayer(500)
+        rbm.build(x.shape)
+        rbm.set_weights([fitted.components_.T, fitted.intercept_visible_, fitted.intercept_hidden_])
+        return score(rbm), seconds
+
+    return [
+        first_to_reach(name, {f"{n} epochs": lambda n=n, run=run: run(n) for n in epochs}, lambda nats: nats > -101)
+        for name, run, epochs in [(OURS, ours, [3, 4, 5, 7, 10]), ("scikit-learn", theirs, [20, 30, 45, 70])]
+    ]
+
+
+def reconstruction(options):
+    """To test error 3.00 with 784-1000-500-250-30. Both sides have untied kernels."""
+    data = kd.datasets.load(options.mnist)
+    x, x_test = (part.reshape(len(part), -1) for part in (data.x_train, data.x_test))
+    widths = [1000, 500, 250, 30]
+
+    def ours(epochs):
+        model, pretraining = timed(kd.greedy_pretrain, widths, x, 1, tied=False, seed=0, verbose=0)
+        seconds = timed(model.fit, x, epochs=epochs, verbose=0)[1]
+        return float(model.reconstruction_error(x_test).mean()), pretraining + seconds
+
+    def theirs(epochs):
+        keras.utils.set_random_seed(0)
+        steps = epochs * len(x) // 250
+        rate = keras.optimizers.schedules.CosineDecay(0, 0.95 * steps, warmup_target=0.003, warmup_steps=0.05 * steps)
+        model = peers.keras_autoencoder(x.shape[1], widths, "relu", keras.optimizers.AdamW(rate, weight_decay=0.1))
+        seconds = timed(model.fit, x, x, batch_size=250, epochs=epochs, verbose=0)[1]
+        rebuilt = 1 / (1 + np.exp(-model.predict(x_test, batch_size=1000, verbose=0).clip(-30)))
+        return float(np.square(rebuilt - x_test).sum(axis=1).mean()), seconds
+
+    return [
+        first_to_reach(name, {f"{n} epochs": lambda n=n, run=run: run(n) for n in epochs}, lambda error: error < 3)
+        for name, run, epochs in [(OURS, ours, [10, 13, 17]), ("Keras, ReLU", theirs, [30, 60])]
+    ]
+
+
+def visualizer(options):
+    """To 99.5% of the best mean activation found, for 36 third-layer units and 9 restarts of a dense model."""
+    x = kd.datasets.load(options.mnist).x_train.reshape(-1, 784)[:20_000]
+    rbms = kd.greedy_pretrain([500, 500, 1000], x, 2, seed=0, verbose=0).pretraining.layers
+    dense = [keras.layers.Dense(500, "sigmoid"), keras.layers.Dense(500, "sigmoid"), keras.layers.Dense(1000)]
+    inputs = keras.Input((784,))
+    model = keras.Model(inputs, dense[2](dense[1](dense[0](inputs))))
+    for layer, rbm in zip(dense, rbms, strict=True):
+        layer.set_weights(rbm.get_weights()[::2])
+    units, norm = np.repeat(np.arange(36), 9), float(np.linalg.norm(x, axis=1).mean())
+
+    def activation(optima, seconds):
+        values = model.predict(optima.reshape(len(units), -1), verbose=0)[np.arange(len(units)), units]
+        return float(values.reshape(36, 9).max(axis=1).mean()), seconds
+
+    def ours(steps):
+        return activation(*timed(kd.FeatureVisualizer(model).maximize, 2, range(36), 9, "all", norm=norm, steps=steps))
+
+    def theirs(steps, rate):
+        return activation(*timed(peers.tf_keras_vis_ascent, model, units, norm, steps, rate))
+
+    target = 0.995 * ours(300)[0]
+    budgets = [10, 15, 20, 30, 45, 60, 90, 130, 200]
+    attempts = {
+        OURS: {f"{n} steps": lambda n=n: ours(n) for n in budgets},
+        "tf-keras-vis": {
+            f"{n} steps, rate {r}": lambda n=n, r=r: theirs(n, r) for n in budgets for r in (0.1, 0.3, 1.0)
+        },
+    }
+    return [first_to_reach(name, each, lambda value: value >= target) for name, each in attempts.items()]
+
+
+RACES = {f"race_{race.__name__}": race for race in (likelihood, reconstruction, visualizer)}
