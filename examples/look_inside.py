@@ -8,7 +8,7 @@ from common import options
 
 import keras_dbn as kd
 
-args = options(__doc__, layers=[500, 500, 1000], patches=0, patch_size=12)
+args = options(__doc__, epochs=5, layers=[500, 500, 500], patches=0, patch_size=12)
 if not args.patches:
     x, visible, subject = kd.datasets.load(args.data).x_train, "bernoulli", "digits"
 else:
@@ -16,15 +16,24 @@ else:
     grey = [photo.mean(axis=2) if photo.ndim == 3 else photo for photo in photos]
     x, visible, subject = kd.datasets.whitened_patches(grey, args.patches, args.patch_size), "gaussian", "patches"
 
+# Sparse units stand for one thing each, and weight decay clears what they do not use: both make pictures readable.
+sparsity, noise = (0.03, 1.5) if args.patches else (0.07, 0.5)
 first, *upper = args.layers
 stacks = {
-    "dbn": [kd.RBMLayer(first, visible), *(kd.RBMLayer(width) for width in upper)],
-    "denoising": [kd.DenoisingDense(width) for width in args.layers],
+    "dbn": [
+        kd.RBMLayer(first, visible, sampler="cd", sparsity=sparsity, learn_variance=False),
+        *(kd.RBMLayer(width, sparsity=sparsity * 0.7) for width in upper),
+    ],
+    "denoising": [
+        kd.DenoisingDense(first, kd.corruption.Gaussian(noise), sparsity=sparsity, sparsity_cost=3),
+        *(kd.DenoisingDense(width, "gaussian", sparsity=0.07, sparsity_cost=3) for width in upper),
+    ],
 }
+optimizer = kd.DecayingAdam(0.01, kernel_decay=0.15, beta_1=0.5, epsilon=1e-3)
 for name, layers in stacks.items():
-    kd.greedy_pretrain(layers, x, args.epochs, seed=args.seed, verbose=0)
+    kd.greedy_pretrain(layers, x, args.epochs, optimizer=optimizer, seed=args.seed, verbose=0)
     viz, units = kd.FeatureVisualizer(layers, data=x), range(min(36, *args.layers))
-    optima = {f"Layer {index}": viz.maximize(index, units, report=True) for index in range(len(layers))}
+    optima = {f"Layer {index}": viz.maximize(index, units, steps=150, report=True) for index in range(len(layers))}
     for heading, found in optima.items():
         print(f"{name}, {heading}: median cosine between nine restarts {np.median(found.agreement):.3f}")
     pictures = {heading: viz.standardize(found.inputs) for heading, found in optima.items()}

@@ -187,20 +187,18 @@ def loop(count: Tensor, body: Callable[[Tensor, Any], Any], carry: Any = (), var
     return carry
 
 
-def input_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
-    """`function(x)` and the gradient of its sum."""
+def input_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The gradient of the sum of `function(x)`."""
     if NAME == "tensorflow":
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             values = function(x)
-        return values, tape.gradient(values, x, unconnected_gradients="zero")
+        return tape.gradient(values, x, unconnected_gradients="zero")
     if NAME == "jax":
-        values, pull_back = jax.vjp(function, x)
-        return values, pull_back(ops.ones_like(values))[0]
+        return jax.grad(lambda x: ops.sum(function(x)))(x)
     with torch.enable_grad():
         x = x.detach().requires_grad_()
-        values = function(x)
-        return values.detach(), torch.autograd.grad(values.sum(), x)[0]
+        return torch.autograd.grad(function(x).sum(), x)[0]
 
 
 def weight_gradients(

@@ -162,6 +162,7 @@ def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None 
     _draw(axes, ((images - low) / ((high - low) or 1)).clip(0, 1), len(data), False, None)
     axes.set_yticks((np.arange(len(named)) + 0.5) * (images.shape[1] + 1), list(named))
     axes.tick_params(length=0)
+    figure.set_layout_engine("tight")
     return figure
 
 

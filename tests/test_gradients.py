@@ -63,7 +63,8 @@ def test_gaussian_variance_follows_the_exact_likelihood_gradient():
 def test_centering_is_plain_descent_in_centered_coordinates(bits):
     rbm = make_rbm(12, 5, sampler=MEAN_FIELD)
     kernel, b, c = mean_field_gap_gradient(bits, *parameters(rbm))
-    v_mean, h_mean = bits.mean(axis=0), np.full(5, 0.5)
+    v_mean = bits.mean(axis=0)
+    h_mean = sigmoid(v_mean @ parameters(rbm)[0] + parameters(rbm)[2])
     centered = kernel - np.outer(v_mean, c) - np.outer(b, h_mean)
     assert_all_close(gradient_of_one_step(rbm, bits), [centered, b - centered @ h_mean, c - v_mean @ centered], 1e-5)
 
@@ -108,3 +109,31 @@ def test_autoencoder_gradient_sums_both_uses_of_each_kernel(bits):
         return (np.logaddexp(0, logits) - bits * logits).sum(axis=1).mean()
 
     assert_all_close(gradient_of_one_step(model, bits), finite_differences(loss, arrays), 1e-4)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_centered_autoencoder_step_is_descent_in_centered_coordinates(bits, tied):
+    model = kd.UnrolledAutoencoder([make_rbm(12, 4)], tied)
+    up, b, c = parameters(model.blocks[0])
+    down = up if tied else up.copy()
+    v_mean, h_mean = bits.mean(axis=0), sigmoid(bits @ up + c).mean(axis=0)
+    b, c = b + down @ h_mean, c + v_mean @ up
+
+    def loss():
+        logits = (sigmoid((bits - v_mean) @ up + c) - h_mean) @ down.T + b
+        return (np.logaddexp(0, logits) - bits * logits).sum(axis=1).mean()
+
+    up_step, b_step, c_step, down_step = finite_differences(loss, [up, b, c, down])
+    expected = [up_step, b_step - down_step @ h_mean, c_step - v_mean @ up_step] + ([] if tied else [down_step])
+    assert_all_close(gradient_of_one_step(model, bits), expected, 1e-4)
+
+
+@pytest.mark.parametrize("kind", [kd.RBMLayer, kd.DenoisingDense])
+def test_sparsity_pushes_each_bias_by_the_excess_activity(bits, kind):
+    steps = []
+    for cost in (0, 2):
+        layer = kind(4, visible="bernoulli", sparsity=0.2, sparsity_cost=cost, centered=False, seed=0)
+        layer.build((None, 12))
+        layer.set_weights([np.zeros((12, 4)), *layer.get_weights()[1:2], np.zeros(4), *layer.get_weights()[3:]])
+        steps.append(gradient_of_one_step(layer, bits)[2])
+    np.testing.assert_allclose(steps[1] - steps[0], 2 * (0.5 - 0.2), atol=1e-5)

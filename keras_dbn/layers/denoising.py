@@ -3,11 +3,13 @@
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_dbn import parts
 from keras_dbn import units as unit_types
+from keras_dbn.backend import Tensor
 from keras_dbn.layers.pretrainable import Pretrainable
-from keras_dbn.training.defaults import DecayingAdam
+from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
 
 
 @parts.register
@@ -26,6 +28,8 @@ class DenoisingDense(Pretrainable):
         activation: "sigmoid", "tanh", "relu", "linear" or a unit type.
         visible: The input's unit type, which sets the loss. "auto" looks at the data in the first `fit`:
             cross-entropy if it lies in [0, 1], otherwise squared error on standardised columns.
+        sparsity: A target for the mean activity of each sigmoid unit.
+        sparsity_cost: How hard units are pushed towards that target.
         seed: Fixes the starting weights, the shuffling and the noise.
         **kwargs: `centered=False` to step along the plain gradient, not the one around the units' means;
             `kernel_initializer`, `kernel_regularizer`, `kernel_constraint` and the same three for `bias_`;
@@ -38,18 +42,34 @@ class DenoisingDense(Pretrainable):
         corruption: Any = "masking",
         activation: Any = "sigmoid",
         visible: Any = "auto",
+        *,
+        sparsity: float | None = None,
+        sparsity_cost: float = 1.0,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            units, visible, unit_types.get(activation, "activation"), corruption=corruption, seed=seed, **kwargs
+            units,
+            visible,
+            unit_types.get(activation, "activation"),
+            sparsity,
+            sparsity_cost,
+            corruption=corruption,
+            seed=seed,
+            **kwargs,
         )
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         self._build_weights(input_shape, scaled=True)
 
     def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(0.01, kernel_decay=0.02)
+        return DecayingAdam(0.01, kernel_decay=0.1, beta_2=0.99, epsilon=LAYER_EPSILON)
+
+    def _activity_penalty(self, field: Tensor, share: Tensor) -> Tensor:
+        if self.sparsity is None:
+            return 0.0
+        push = self._sparsity_gradient(ops.stop_gradient(self.hidden.mean(field)), share)
+        return ops.sum(share[:, None] * field * ops.stop_gradient(push))
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -14,8 +14,7 @@ from keras_dbn.energy import Machine
 from keras_dbn.inputs.rows import Survey
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.noise import Noise
-from keras_dbn.training.defaults import DecayingAdam
-from keras_dbn.units import Bernoulli
+from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
 
 _MEAN_MOMENTUM = 0.95
 _COMPLETION_STEPS = 5
@@ -71,13 +70,19 @@ class RBMLayer(Pretrainable):
     ) -> None:
         if visible == "auto":
             raise ValueError('An RBM needs its unit type: `visible="bernoulli"`, "gaussian" or "spin".')
-        super().__init__(units, visible, hidden, centered=centered, corruption=corruption, seed=seed, **kwargs)
+        super().__init__(
+            units,
+            visible,
+            hidden,
+            sparsity,
+            sparsity_cost,
+            centered=centered,
+            corruption=corruption,
+            seed=seed,
+            **kwargs,
+        )
         self.sampler = self._resolve_sampler(sampler)
         self.learn_variance = learn_variance
-        self.sparsity = None if sparsity is None else parts.check_between("sparsity", sparsity, 0, 1)
-        self.sparsity_cost = parts.check_between("sparsity_cost", sparsity_cost, 0, math.inf)
-        if sparsity is not None and self.hidden != Bernoulli():
-            raise ValueError(f"`sparsity` needs Bernoulli hidden units. Received: hidden={self.hidden}")
 
     def _resolve_sampler(self, identifier: Any) -> samplers.Sampler:
         sampler = samplers.get(identifier)
@@ -87,11 +92,10 @@ class RBMLayer(Pretrainable):
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         self._build_weights(input_shape, self.is_standardized, self.learn_variance)
-        resting = 0.0 if self.hidden.bounds is None else sum(self.hidden.bounds) / 2
         chains = self.sampler.persistent_chains * self.sampler.states_per_chain
         middle = 0.0 if self.visible.bounds is None else sum(self.visible.bounds) / 2
         self._state.add("visible_mean", np.full(self.kernel.shape[0], middle, self.variable_dtype))
-        self._state.add("hidden_mean", np.full(self.units, resting, self.variable_dtype))
+        self._state.add("hidden_mean", np.zeros(self.units, self.variable_dtype))
         if chains:
             self._state.add("chains", np.zeros((chains, self.units), self.variable_dtype))
 
@@ -103,6 +107,7 @@ class RBMLayer(Pretrainable):
         if not self._has_trained():
             mean = ops.convert_to_tensor(survey.mean, self.variable_dtype)
             self._state.variables["visible_mean"].assign(self.standardize(mean))
+            self._state.variables["hidden_mean"].assign(self.up(mean[None])[0])
 
     def _has_trained(self) -> bool:
         return bool(backend.to_numpy(self._state.steps))
@@ -121,7 +126,9 @@ class RBMLayer(Pretrainable):
         ranges = [
             2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in (self.visible, self.hidden)
         ]
-        return DecayingAdam(0.01 / math.prod(ranges), warmup=0.02, kernel_decay=0.01, beta_1=0.5, beta_2=0.99)
+        return DecayingAdam(
+            0.01 / math.prod(ranges), warmup=0.02, kernel_decay=0.02, beta_1=0.5, beta_2=0.99, epsilon=LAYER_EPSILON
+        )
 
     def _default_measures(self) -> tuple[str, ...]:
         return ("loss", *self.sampler.log_names)
@@ -167,9 +174,7 @@ class RBMLayer(Pretrainable):
 
     def _learn(self, machine: Machine, v: Tensor, phases: samplers.Phases, share: Tensor, model_share: Tensor) -> None:
         h = self.hidden.mean(phases.data_field)
-        wanted = h
-        if self.sparsity is not None:
-            wanted = h - self.sparsity_cost * (self._batch_mean(h, share) - self.sparsity)
+        wanted = h if self.sparsity is None else h - self._sparsity_gradient(h, share)
 
         # Data rows count negatively and model rows positively, so one product gives the difference.
         signs = ops.concatenate([-share, model_share])[:, None]
@@ -304,7 +309,5 @@ class RBMLayer(Pretrainable):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
             "sampler": keras.saving.serialize_keras_object(self.sampler),
-            "sparsity": self.sparsity,
-            "sparsity_cost": self.sparsity_cost,
             "learn_variance": self.learn_variance,
         }

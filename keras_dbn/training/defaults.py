@@ -10,6 +10,8 @@ from keras import ops
 from keras_dbn import backend, parts
 from keras_dbn.backend import Tensor
 
+# Adam's usual epsilon would give full-sized steps, and so noise, to the weights of inputs that are hardly ever on.
+LAYER_EPSILON = 1e-3
 _FEWEST_UPDATES_PER_EPOCH = 100
 _BLOCK_VALUES = 2**22
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 from keras import ops
@@ -24,6 +24,14 @@ class _Log:
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     measures: dict[str, keras.metrics.Mean] = dataclasses.field(default_factory=dict)
     comparisons: list[keras.Metric] = dataclasses.field(default_factory=list)
+
+
+class _RoundTrip(NamedTuple):
+    output: Tensor
+    loss: Tensor
+    code_field: Tensor
+    inputs: list[list[Tensor]]
+    """What each level took in on the way up and on the way down."""
 
 
 class Steps(Servable):
@@ -112,32 +120,38 @@ class Steps(Servable):
     def _corrupt(self, v: Tensor, draws: noise.Noise) -> Tensor:
         return v if self.corruption is None else self.corruption(v, draws, self.input_units.bounds)
 
-    def _round_trip(self, x: Tensor, target: Tensor, training: bool) -> tuple[Tensor, Tensor, list[list[Tensor]]]:
-        """The reconstruction, each row's loss, and what each level took in on the way up and on the way down."""
+    def _activity_penalty(self, field: Tensor, share: Tensor) -> Tensor:
+        """A term to descend, but not to log, given the top level's hidden field."""
+        return 0.0
+
+    def _round_trip(self, x: Tensor, target: Tensor, training: bool) -> _RoundTrip:
         levels, inputs = self._stack(), []
         for level in levels:
             v = level.standardize(x)
             if training and level is levels[0]:
                 v = self._corrupt(v, self._state.step_noise())
             inputs.append([v])
-            x = level.hidden.mean(level.hidden_field(v))
+            field = level.hidden_field(v)
+            x = level.hidden.mean(field)
         for index in range(len(levels) - 1, 0, -1):
             inputs[index].append(x)
             x = levels[index].down(x)
         inputs[0].append(x)
         output, losses = levels[0].down_with_losses(x, target)
-        if self._log.loss is None:
-            return output, ops.sum(losses, axis=1), inputs
-        loss = self._log.loss(*(ops.reshape(part, (-1, *self.row_shape)) for part in (target, output)))
+        loss = ops.sum(losses, axis=1) if self._log.loss is None else self._given_loss(self._log.loss, target, output)
+        return _RoundTrip(output, loss, field, inputs)
+
+    def _given_loss(self, function: Callable[[Tensor, Tensor], Tensor], target: Tensor, output: Tensor) -> Tensor:
+        loss = function(*(ops.reshape(part, (-1, *self.row_shape)) for part in (target, output)))
         loss = ops.mean(loss, axis=tuple(range(1, len(loss.shape)))) if len(loss.shape) > 1 else loss
-        return output, ops.cast(ops.broadcast_to(loss, x.shape[:1]), x.dtype), inputs
+        return ops.cast(ops.broadcast_to(loss, target.shape[:1]), target.dtype)
 
     def _update(self, gradients: dict[int, Tensor], means: Sequence[Sequence[Tensor]]) -> None:
         """Steps the optimizer, given gradients by the weights' `id`, and each level's visible and hidden means."""
         weights = [weight for weight in self._learned_weights() if weight.trainable]
         for weight in weights:
             if weight.regularizer:
-                penalty = backend.input_gradient(weight.regularizer, backend.read(weight))[1]
+                penalty = backend.input_gradient(weight.regularizer, backend.read(weight))
                 gradients[id(weight)] = gradients[id(weight)] + penalty / backend.replica_count()
         with centering.centered(self._stack() if self.centered else [], means, gradients):
             self.optimizer.apply([self.optimizer.scale_loss(gradients[id(weight)]) for weight in weights], weights)
@@ -150,12 +164,12 @@ class Steps(Servable):
         scale = x.shape[0] * (1 if self._log.loss is None else x.shape[1]) if self.compute_dtype == "float16" else 1
 
         def objective() -> tuple[Tensor, Any]:
-            output, loss, inputs = self._round_trip(x, target, training=True)
-            return ops.sum(loss * share) * scale, (output, loss, inputs)
+            trip = self._round_trip(x, target, training=True)
+            return (ops.sum(trip.loss * share) + self._activity_penalty(trip.code_field, share)) * scale, trip
 
         trained = [variable for variable in self._learned_weights() if variable.trainable]
         readable = [*self.weights, *self._state.variables.values()]
-        gradients, (output, loss, inputs) = backend.weight_gradients(objective, trained, readable)
+        gradients, (output, loss, _, inputs) = backend.weight_gradients(objective, trained, readable)
         self._record(target, output, weight, {"loss": loss})
         self._update(
             {id(variable): gradient / scale for variable, gradient in zip(trained, gradients, strict=True)},
@@ -165,7 +179,7 @@ class Steps(Servable):
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         x, target, weight = self._unpack(data)
-        output, loss, _ = self._round_trip(x, target, training=False)
+        output, loss, *_ = self._round_trip(x, target, training=False)
         self._record(target, output, weight, {"loss": loss})
         return self.get_metrics_result()
 

@@ -11,8 +11,8 @@ Regularizer = Callable[[Tensor], Tensor]
 """From inputs of shape (rows, *input_shape) to a penalty for each row."""
 
 # Step lengths are in units of the sphere's radius.
-_FIRST_STEP, _LONGEST_STEP = 0.5, 1.0
-_GROWTH, _SHRINKAGE = 1.25, 0.4
+_LONGEST_STEP = 0.6
+_GROWTH, _SHRINKAGE = 1.2, 0.6
 
 
 def _row_sums(x: Tensor) -> Tensor:
@@ -40,32 +40,27 @@ def ascend(
 ) -> Tensor:
     """Climbs `objective`, which scores flat rows, at length `norm` and within `bounds`, of shape (2, features).
 
-    A step that gains is kept and lengthened; one that loses is undone and shortened.
+    Steps lengthen while the direction holds and shorten when it reverses. Comparing values instead would
+    stall on the rounding of a mixed-precision model.
     """
 
     def project(x: Tensor) -> Tensor:
         x = norm * _unit_length(x)
         return x if bounds is None else ops.clip(x, bounds[0], bounds[1])
 
-    def score(x: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = backend.input_gradient(objective, x)
-        radial = _unit_length(x)
+    def uphill(x: Tensor) -> Tensor:
+        gradient, radial = backend.input_gradient(objective, x), _unit_length(x)
         along = gradient - radial * ops.sum(gradient * radial, axis=1, keepdims=True)
         if bounds is not None:
-            along *= ops.cast(ops.where(along > 0, x < bounds[1], x > bounds[0]), x.dtype)
-        return value[:, None], _unit_length(along)
+            along = along * ops.cast(ops.where(along > 0, x < bounds[1], x > bounds[0]), x.dtype)
+        return _unit_length(along)
 
-    def step(i: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        x, value, direction, length = state
-        candidate = project(x + norm * length * direction)
-        new_value, new_direction = score(candidate)
-        grown = ops.minimum(length * _GROWTH, _LONGEST_STEP)
-        kept = zip(
-            (candidate, new_value, new_direction, grown), (x, value, direction, length * _SHRINKAGE), strict=True
-        )
-        return tuple(ops.where(new_value > value, new, old) for new, old in kept)
+    def step(i: Tensor, state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        x, last, length = state
+        direction = uphill(x)
+        turn = ops.sum(direction * last, axis=1, keepdims=True)
+        length = ops.minimum(ops.where(turn < 0, length * _SHRINKAGE, length * _GROWTH), _LONGEST_STEP)
+        return project(x + norm * length * direction), direction, length
 
-    # The first pass has no direction yet, and only scores the start.
-    column = ops.ones_like(start[:, :1])
-    state = (project(start), -float("inf") * column, ops.zeros_like(start), _FIRST_STEP / _GROWTH * column)
-    return backend.loop(steps + 1, step, state)[0]
+    first_length = _LONGEST_STEP * ops.ones_like(start[:, :1])
+    return backend.loop(steps, step, (project(start), ops.zeros_like(start), first_length))[0]
