@@ -123,7 +123,8 @@ class _Scaling(NamedTuple):
 def _scaling(rbm: RBMLayer) -> _Scaling:
     if rbm.is_standardized:
         return _Scaling(backend.read(rbm.visible_offset), rbm.input_scale())
-    return _Scaling(ops.zeros_like(rbm.visible_bias), ops.ones_like(rbm.visible_bias))
+    zeros = np.zeros(rbm.kernel.shape[0], rbm.variable_dtype)
+    return _Scaling(zeros, zeros + 1)
 
 
 @backend.compiled

@@ -208,8 +208,7 @@ class Servable(keras.Model):
             )
         verbose = kwargs.pop("verbose", None)
         archive = keras.export.ExportArchive()
-        for weight in self.weights:
-            archive.track(weight)
+        archive.track(self)
         for name, part in {"serve": served, **{part: part for part in others}}.items():
             inputs = served_signature if name == "serve" else signature(part)
             archive.add_endpoint(name, functools.partial(self._compute, part=part), inputs, **kwargs)
