@@ -29,7 +29,7 @@ def test_error(layers, count):
     body = [part for layer in layers for part in (keras.layers.Dropout(args.dropout), layer)]
     head = keras.layers.Dense(y.max() + 1, dtype="float32")
     model = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Flatten(), *body, head])
-    schedule = keras.optimizers.schedules.CosineDecay(0, steps, warmup_target=args.rate, warmup_steps=steps // 20)
+    schedule = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=args.rate, warmup_steps=steps // 20)
     loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
     model.compile(keras.optimizers.Adam(schedule), loss, steps_per_execution=10)
     epochs = max(1, steps // -(-len(known) // 200))

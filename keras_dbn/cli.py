@@ -109,7 +109,8 @@ def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Pat
     if backend.EXPORTS_SAVED_MODEL:
         model.export(folder / "saved_model")
     codes = model.encode(data.x_test)
-    np.savez(folder / "codes.npz", train=model.encode(data.x_train), test=codes)
+    origins: dict[str, Any] = {"train_rows": data.train_rows, "test_rows": data.test_rows}
+    np.savez(folder / "codes.npz", train=model.encode(data.x_train), test=codes, **origins)
 
     # PCA works on the same standardised columns as the model, so that no one column decides the contest.
     visualizer = kd.FeatureVisualizer(model, data.x_train[:10_000])

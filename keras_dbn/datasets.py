@@ -27,6 +27,9 @@ class Data:
     y_train: np.ndarray | None = None
     y_test: np.ndarray | None = None
     divisor: float = 1.0
+    train_rows: np.ndarray | None = None
+    """Each training row's number in the source or, for a folder, its file name."""
+    test_rows: np.ndarray | None = None
 
 
 def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Data:
@@ -40,7 +43,8 @@ def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Dat
     """
     path = Path(source).expanduser()
     if path.is_dir():
-        return _split(*_read_images(path, parts.check_count("image_size", image_size)), divisor=255)
+        x, classes, names = _read_images(path, parts.check_count("image_size", image_size))
+        return _split(x, classes, divisor=255, names=names)
     if path.is_file():
         return _split(*_read_arrays(path))
     if source == "digits":
@@ -59,6 +63,7 @@ def _split(
     x_test: np.ndarray | None = None,
     y_test: np.ndarray | None = None,
     divisor: float | None = None,
+    names: np.ndarray | None = None,
 ) -> Data:
     x = checks.as_array(x, "the data").astype("float32")
     checks.check_has_rows(x.shape, "the data")
@@ -66,6 +71,7 @@ def _split(
     if divisor is None:
         divisor = high if low >= 0 and high > 1 and (x.ndim > 2 or high == 255) else 1.0
     y = _class_labels(y, len(x))
+    train, test = np.arange(len(x)), np.arange(0 if x_test is None else len(x_test))
     if x_test is None:
         if len(x) < 3:
             raise ValueError(f"The data has {len(x)} rows, too few to hold some out. Pass at least 3.")
@@ -78,7 +84,8 @@ def _split(
     checks.check_width(x_test.shape[1:], x.shape[1:], "x_train")
     checks.finite_range(x_test.reshape(len(x_test), -1))
     x /= divisor
-    return Data(x, x_test.reshape(-1, *x.shape[1:]) / divisor, y, _class_labels(y_test, len(x_test)), divisor)
+    origins = (train, test) if names is None else (names[train], names[test])
+    return Data(x, x_test.reshape(-1, *x.shape[1:]) / divisor, y, _class_labels(y_test, len(test)), divisor, *origins)
 
 
 def _class_labels(y: np.ndarray | None, count: int) -> np.ndarray | None:
@@ -106,7 +113,7 @@ def _read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None, np.ndarray 
     return arrays[features[0]], labels, arrays.get("x_test"), arrays.get("y_test")
 
 
-def _read_images(folder: Path, image_size: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_images(folder: Path, image_size: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     """Images of other shapes are cropped about the centre to the commonest one."""
     from PIL import Image, ImageOps
 
@@ -124,8 +131,11 @@ def _read_images(folder: Path, image_size: int) -> tuple[np.ndarray, np.ndarray 
         try:
             with Image.open(path) as opened:
                 image = ImageOps.exif_transpose(opened)
-                if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                    image = Image.fromarray(np.round(np.asarray(image) / 257).clip(0, 255).astype("uint8"))
+                if image.mode[0] in "IF":  # 16-bit or floating-point grey, which `convert` would clip
+                    grey = np.asarray(image) / (1 if image.mode == "F" else 65535)
+                    if not 0 <= grey.min() <= grey.max() <= 1:
+                        raise ValueError("its values are neither 16-bit integers nor floats in [0, 1]")
+                    image = Image.fromarray(np.round(grey * 255).astype("uint8"))
                 flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise ValueError(f"Cannot read the image {str(path)!r}: {error}. Remove or replace it.") from error
@@ -134,7 +144,8 @@ def _read_images(folder: Path, image_size: int) -> tuple[np.ndarray, np.ndarray 
     size = statistics.mode(image.size for image in images)
     x = np.stack([np.asarray(ImageOps.fit(image, size)) for image in images])
     classes = np.array([path.parent.relative_to(folder).as_posix() for path in paths])
-    return x[..., 0] if (x == x[..., :1]).all() else x, classes if len(set(classes)) > 1 else None
+    names = np.array([path.relative_to(folder).as_posix() for path in paths])
+    return x[..., 0] if (x == x[..., :1]).all() else x, classes if len(set(classes)) > 1 else None, names
 
 
 def _download(name: str) -> Data:

@@ -70,7 +70,7 @@ def greedy_pretrain(
         epochs: For all layers, or a list with one for each. So are `batch_size` and `optimizer`.
         optimizer: Copied for each layer. By default a compiled layer keeps its own settings.
         callbacks: A list, or a function from a layer to its list. Each layer gets a fresh copy of Keras's
-            own callbacks, which write under its name. With `BackupAndRestore`, a second run resumes.
+            own callbacks, with `layer_<index>` in their paths. With `BackupAndRestore`, a second run resumes.
         tied: Whether the decoder shares the encoder's kernels.
         visible: The input's unit type when the first layer is a width. "auto" is Bernoulli for data in
             [0, 1] and Gaussian otherwise.
@@ -87,7 +87,7 @@ def greedy_pretrain(
 
     first = listed[0]
     is_width = isinstance(first, int)
-    dtype = keras.config.dtype_policy().variable_dtype if is_width else first.variable_dtype
+    dtype = stack.dtype_policy(listed).variable_dtype
     reader = Reader(dtype, first.row_shape if not is_width and first.built else None)
     rows, validation = read_split(reader, (x, None, sample_weight, None), validation_data, validation_split)
     if rows.endless and not steps_per_epoch:
@@ -110,7 +110,7 @@ def greedy_pretrain(
         else:
             if verbose:
                 print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.units} units", flush=True)
-            own = callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, layer, index)
+            own = callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, index)
             for callback in own:
                 if hasattr(callback, "set_stack"):
                     callback.set_stack(trained[: index + 1])
@@ -132,7 +132,7 @@ def greedy_pretrain(
     if backup and backup.delete_checkpoint:
         _delete_backup(Path(backup.backup_dir), len(trained))
 
-    autoencoder = UnrolledAutoencoder(trained, tied, seed=seed, dtype=trained[0].dtype_policy)
+    autoencoder = UnrolledAutoencoder(trained, tied, seed=seed)
     autoencoder.pretraining = Pretraining(trained, histories)
     autoencoder.compile()
     return autoencoder
@@ -152,7 +152,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
         if isinstance(layer, int):
             units = stack.units_for_width(layers[-1] if layers else None, visible, index == len(listed) - 1)
             sampler = samplers.CD(sample_visible=False)
-            layer = RBMLayer(layer, *units, sampler, learn_variance=False, name=f"rbm_{index}")
+            layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stack.dtype_policy(listed))
         if not isinstance(layer, Pretrainable):
             raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an `RBMLayer` or a `DenoisingDense`.")
         if layer.seed is None and not layer.built:
@@ -183,12 +183,12 @@ def _compiled(layer: Pretrainable, optimizer: keras.Optimizer | None) -> Iterato
             layer.uncompile()
 
 
-def _callbacks_for(callbacks: Sequence[Callback], layer: Pretrainable, index: int) -> list[Callback]:
+def _callbacks_for(callbacks: Sequence[Callback], index: int) -> list[Callback]:
     """Keras's callbacks remember a best value or own a path, so each layer gets copies. Others are shared."""
-    own = []
+    own, name = [], f"layer_{index}"
     for callback in callbacks:
         if isinstance(callback, keras.callbacks.BackupAndRestore):
-            folder = str(Path(callback.backup_dir, f"layer_{index}"))
+            folder = str(Path(callback.backup_dir, name))
             callback = keras.callbacks.BackupAndRestore(folder, callback.save_freq, callback.double_checkpoint, False)
         elif isinstance(
             callback, (*_PATH_ATTRIBUTES, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
@@ -197,7 +197,6 @@ def _callbacks_for(callbacks: Sequence[Callback], layer: Pretrainable, index: in
         for kind, attribute in _PATH_ATTRIBUTES.items():
             if isinstance(callback, kind):
                 path = Path(getattr(callback, attribute))
-                name = parts.file_name(layer.name)
                 in_folder = path / name if attribute == "log_dir" else path.with_name(f"{name}_{path.name}")
                 setattr(callback, attribute, str(in_folder))
         own.append(callback)

@@ -19,6 +19,11 @@ def from_base_rates(machine: Machine, count: int, key: Tensor) -> Tensor:
     return machine.sample_hidden(machine.hidden_field(machine.sample_base(count, noise)), noise)
 
 
+@backend.compiled
+def from_visible(machine: Machine, v: Tensor, key: Tensor) -> Tensor:
+    return machine.sample_hidden(machine.hidden_field(v), Noise(key).at(_START))
+
+
 def _emit(machine: Machine, h: Tensor, mean: bool, noise: Noise) -> Tensor:
     return machine.visible.mean(machine.visible_field(h)) if mean else machine.sample_visible(h, noise)
 

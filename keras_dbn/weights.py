@@ -180,7 +180,8 @@ class TiedWeights(keras.Layer):
         if self.is_standardized:
             constant = survey.spread <= 1e-9 * np.abs(survey.mean)
             self.visible_offset.assign(survey.mean)
-            self.visible_scale.assign(np.where(constant, 1, survey.spread))
+            typical = 1 if constant.all() else np.median(survey.spread[~constant])
+            self.visible_scale.assign(np.where(constant, typical, survey.spread))
         elif self.bias_initializer is None and self.visible_bias.trainable:
             self.visible_bias.assign(self.visible.field_for(ops.convert_to_tensor(survey.mean, self.variable_dtype)))
 

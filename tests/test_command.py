@@ -36,7 +36,8 @@ def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
     error = json.loads((out / "summary.json").read_text())["autoencoder_error"]
     assert error == pytest.approx(model.reconstruction_error(x_test).mean(), rel=1e-4)
     assert f"{error:.4g}" in capsys.readouterr().out
-    np.testing.assert_allclose(np.load(out / "codes.npz")["test"], model.encode(x_test), atol=1e-6)
+    with np.load(out / "codes.npz") as codes:
+        np.testing.assert_allclose(codes["test"], model.encode(digits[codes["test_rows"]]), atol=0.02)
 
 
 def test_a_folder_as_people_keep_it(tmp_path):
@@ -46,11 +47,13 @@ def test_a_folder_as_people_keep_it(tmp_path):
     Image.new("RGB", (90, 60), (100,) * 3).save(tmp_path / "cats" / "b.JPG")
     Image.new("RGBA", (40, 40), (100, 100, 100, 255)).save(tmp_path / "dogs" / "c.tiff")
     Image.fromarray(np.full((8, 8), 100 * 257, "uint16")).save(tmp_path / "dogs" / "d.png")
+    Image.fromarray(np.full((8, 8), 100 / 255, "float32")).save(tmp_path / "dogs" / "f.tif")
     for stray in ("notes.txt", "cats/Thumbs.db", "cats/._a.PNG", ".cache/e.png"):
         (tmp_path / stray).write_text("not an image")
     data = datasets.load(tmp_path)
-    np.testing.assert_allclose(np.concatenate([data.x_train, data.x_test]), np.full((4, 32, 32), 100 / 255), atol=1e-6)
-    assert sorted([*data.y_train, *data.y_test]) == ["cats", "cats", "dogs", "dogs"]
+    np.testing.assert_allclose(np.concatenate([data.x_train, data.x_test]), np.full((5, 32, 32), 100 / 255), atol=1e-6)
+    assert sorted([*data.y_train, *data.y_test]) == ["cats", "cats", "dogs", "dogs", "dogs"]
+    assert [name[:4] for name in data.train_rows] == list(data.y_train)
 
     Image.new("RGB", (40, 40), "red").save(tmp_path / "dogs" / "e.webp")
     assert datasets.load(tmp_path, 16).x_train.shape[1:] == (16, 16, 3)

@@ -201,3 +201,17 @@ def test_rechunking_and_the_survey_keep_every_row(seed, monkeypatch):
     survey = stream.survey()
     np.testing.assert_allclose(survey.mean, np.average(x, 0, weight))
     np.testing.assert_allclose(survey.spread**2, np.cov(x.T, aweights=weight, bias=True).diagonal())
+
+
+def test_the_target_not_the_noisy_input_chooses_the_units(bits):
+    model = kd.UnrolledAutoencoder([3])
+    model.fit(bits + np.random.default_rng(0).normal(0, 0.3, bits.shape), bits, verbose=0)
+    assert model.input_units == kd.units.Bernoulli()
+
+
+def test_predict_with_progress_reads_and_checks_the_same(bits, capsys):
+    rbm = make_rbm(12, 3)
+    np.testing.assert_allclose(rbm.predict(Batches(bits), verbose=1, steps=2), rbm.predict(bits[:32]), atol=1e-6)
+    assert "step" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="255"):
+        rbm.predict(bits * 255, verbose=1)

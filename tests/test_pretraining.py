@@ -59,6 +59,7 @@ def test_fine_tuning_changes_all_but_the_frozen_kernels(bits, tied):
         (lambda: [keras.layers.Dense(3)], r"layers\[0\]"),
         (lambda: [4, make_rbm(5, 2)], "do not chain.*4 units.*5 inputs"),
         (lambda: [kd.RBMLayer(4, hidden="relu"), kd.RBMLayer(2)], 'visible="gaussian"'),
+        (lambda: [kd.RBMLayer(4, dtype="float64"), kd.RBMLayer(2)], "same `dtype`"),
         (lambda: [kd.RBMLayer(12)] * 2, "appear once"),
     ],
 )
@@ -76,8 +77,8 @@ def test_callback_state_does_not_leak_between_layers(bits, tmp_path):
     # The second layer is far wider, so its loss never beats the first one's best.
     model = kd.greedy_pretrain([200, 2], bits, 9, callbacks=callbacks, verbose=0)
     assert [len(history["loss"]) for history in model.pretraining.histories.values()] == [3, 3]
-    assert keras.saving.load_model(tmp_path / "rbm_1_best.keras").units == 2
-    assert len((tmp_path / "rbm_0_log.csv").read_text().splitlines()) == 4
+    assert keras.saving.load_model(tmp_path / "layer_1_best.keras").units == 2
+    assert len((tmp_path / "layer_0_log.csv").read_text().splitlines()) == 4
 
 
 RESUMABLE = """

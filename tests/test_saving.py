@@ -45,7 +45,7 @@ def test_copies_match_and_a_loaded_model_trains_on_exactly(bits, name, tmp_path)
     model.fit(x, batch_size=30, verbose=0)
     copies = [make_copy(model, tmp_path) for make_copy in COPIES]
     for twin in copies:
-        assert twin.get_config() == model.get_config()
+        assert twin.get_config() | {"identity": 0} == model.get_config() | {"identity": 0}
         np.testing.assert_array_equal(to_numpy(twin(x, part="reconstruct")), to_numpy(model(x, part="reconstruct")))
     for twin in (model, copies[0]):
         twin.fit(x, batch_size=30, verbose=0)
@@ -62,8 +62,8 @@ def autoencoder():
     return kd.UnrolledAutoencoder([make_rbm(12, 5), make_rbm(5, 2, hidden="gaussian")])
 
 
-def functional(body):
-    x = keras.Input((12,))
+def functional(body, width=12):
+    x = keras.Input((width,))
     return keras.Model(x, body(x))
 
 
@@ -91,6 +91,11 @@ NESTINGS = {
     "whole": lambda ae: keras.Sequential([keras.Input((12,)), ae]),
     "sequential": lambda ae: keras.Sequential([keras.Input((12,)), ae.encoder, keras.layers.Identity(), ae.decoder]),
     "functional": lambda ae: functional(lambda x: ae.decoder(ae.encoder(x))),
+    "nested functional": lambda ae: functional(lambda x: functional(ae.decoder, 2)(functional(ae.encoder)(x))),
+    "nested in sequential": lambda ae: keras.Sequential([keras.Input((12,)), functional(ae.encoder), ae.decoder]),
+    "nested sequential": lambda ae: functional(
+        lambda x: ae.decoder(keras.Sequential([keras.Input((12,)), ae.encoder])(x))
+    ),
     "subclassed": lambda ae: Pair(ae.encoder, ae.decoder),
 }
 
@@ -98,12 +103,13 @@ NESTINGS = {
 @pytest.mark.parametrize("nesting", NESTINGS)
 def test_nested_halves_stay_tied(bits, nesting, tmp_path):
     inner = autoencoder()
+    inner.fit(bits, verbose=0)
     model = NESTINGS[nesting](inner)
     model.compile("sgd", "mse")
     model.fit(bits, bits, verbose=0)
     model.summary(expand_nested=True, print_fn=lambda *args, **kwargs: None)
     for make_copy in COPIES:
-        twin = make_copy(model, tmp_path)
+        twin = make_copy(make_copy(model, tmp_path), tmp_path)
         assert twin.count_params() == inner.count_params()
         np.testing.assert_allclose(to_numpy(twin(bits)), inner.predict(bits), atol=1e-6)
         assert not {id(weight) for weight in twin.weights} & {id(weight) for weight in inner.weights}
@@ -128,11 +134,11 @@ def test_reconstruction_and_classifier_heads_together(bits, tmp_path):
         assert make_copy(model, tmp_path).count_params() == inner.count_params() + 3
 
 
-def test_halves_saved_apart_never_share_on_loading(bits, tmp_path):
+def test_halves_copied_apart_never_share(bits, tmp_path):
     inner = autoencoder()
-    clone = keras.models.clone_model(inner.encoder)
+    clones = [keras.models.clone_model(half) for half in (inner.encoder, inner.decoder)]
     decoder, encoder = reloaded(inner.decoder, tmp_path), reloaded(inner.encoder, tmp_path)
-    assert len({id(half.autoencoder) for half in (clone, decoder, encoder)}) == 3
+    assert len({id(half.weights[0]) for half in (*clones, decoder, encoder, inner)}) == 5
     np.testing.assert_array_equal(decoder.predict(encoder.predict(bits)), inner.decode(inner.encode(bits)))
 
 
@@ -151,6 +157,17 @@ def test_layers_work_behind_a_convolution_and_under_a_head(digits, frozen, tmp_p
     assert not np.array_equal(before[1], to_numpy(front.weights[0]))
     for make_copy in COPIES:
         np.testing.assert_allclose(to_numpy(make_copy(model, tmp_path)(x)), to_numpy(model(x)), atol=1e-6)
+
+
+def test_a_half_follows_its_autoencoder():
+    model = kd.UnrolledAutoencoder([3])
+    encoder = model.encoder
+    model.build((None, 12))
+    encoder.trainable = False
+    assert encoder.built
+    assert not model.trainable_weights
+    model.trainable = True
+    assert encoder.trainable_weights
 
 
 def test_chains_are_not_parameters():

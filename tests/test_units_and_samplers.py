@@ -125,3 +125,11 @@ def test_relu_hidden_units_learn(digits, sampler):
 def test_meaningless_settings_are_refused_at_construction(options, message):
     with pytest.raises(ValueError, match=message):
         kd.RBMLayer(4, **options)
+
+
+def test_one_step_from_given_rows_is_the_exact_gibbs_kernel():
+    rbm = tiny(UNITS[0])
+    exact = Enumerated(rbm)
+    expected = exact.joint[3] / exact.p_v[3] @ (exact.joint / exact.p_h).T
+    samples = rbm.sample(20_000, 1, start=exact.v[3:4])
+    np.testing.assert_allclose((samples[:, None] == exact.v).all(axis=2).mean(axis=0), expected, atol=0.012)

@@ -57,7 +57,7 @@ def pad(array: np.ndarray, size: int) -> np.ndarray:
 
 
 class Survey(NamedTuple):
-    """What one pass over the data shows. `mean` and `spread` are weighted, for each feature."""
+    """What one pass over the data shows of the targets. `mean` and `spread` are weighted, for each feature."""
 
     num_rows: int
     low: float
@@ -98,6 +98,13 @@ class Rows:
         """The rows in order, in chunks that fit the processor's cache."""
         return self.read(max(1, _CHUNK_VALUES // math.prod(self.shape)), None)
 
+    def first(self, count: int) -> "Rows":
+        def read(size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
+            for start, chunk in zip(range(0, count, size), self.read(size, None), strict=False):
+                yield chunk.select(slice(count - start))
+
+        return dataclasses.replace(self, read=read, table=None, endless=False)
+
     def checked(self, check: Callable[[Chunk], object]) -> "Rows":
         """Checks a table now, and each chunk of a stream as it is read."""
         if self.table is not None:
@@ -126,10 +133,11 @@ class Rows:
         """Reads the data once, or about `limit` rows of a stream, and refuses NaN and infinity."""
         count, low, high = 0, math.inf, -math.inf
         total, mean, squares = np.zeros((3, math.prod(self.shape)))
-        for x, _, weight in self.chunks():
+        for given, target, weight in self.chunks():
+            x = given if target is None else target
             extremes = checks.finite_range(x, self.missing)
             if not count:
-                examples = x[:_EXAMPLES].copy()
+                examples = given[:_EXAMPLES].copy()
             count, low, high = count + len(x), min(low, extremes[0]), max(high, extremes[1])
             added, chunk_mean, chunk_squares = _moments(x, weight, self.missing)
             total = total + added

@@ -63,7 +63,8 @@ class Reader:
 
     def read_packed(self, data: Any, missing: bool = False) -> Rows:
         """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
-        return self.read(*_unpack(data), observed="nan" if missing else None)
+        x, y, weight = _unpack(data)
+        return self.read(x, y, weight, "nan" if missing else None)
 
     def _targets(self, x: Any, y: Any) -> Any:
         if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):

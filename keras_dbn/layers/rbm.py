@@ -11,7 +11,7 @@ from keras import ops
 from keras_dbn import backend, parts, samplers, sampling
 from keras_dbn.backend import Tensor
 from keras_dbn.energy import Machine
-from keras_dbn.inputs.rows import Survey
+from keras_dbn.inputs.rows import Survey, pad
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.noise import Noise
 from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
@@ -268,8 +268,8 @@ class RBMLayer(Pretrainable):
         if start is None:
             h = self.starting_states(num_samples, key)
         else:
-            codes = self.predict_part(start, "encode")
-            h = codes[np.arange(num_samples) % len(codes)]
+            rows = pad(next(self.read_rows(start).read(num_samples, None)).x, num_samples)
+            h = sampling.from_visible(self.machine(), self.standardize(ops.convert_to_tensor(rows)), key)
         v = sampling.draw(self.machine(), sampler, h, backend.trip_count(steps - 1), mean, key)
         return backend.to_numpy(self.restore(v)).reshape(num_samples, *self.row_shape)
 

@@ -1,17 +1,22 @@
 """The deep autoencoder of Hinton and Salakhutdinov 2006."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 
 from keras_dbn import parts
-from keras_dbn.models import stack
+from keras_dbn.models import stack, ties
 from keras_dbn.models.block import TiedDense
-from keras_dbn.models.halves import Half, Halves
+from keras_dbn.models.halves import Half
 from keras_dbn.training.defaults import DecayingAdam
 from keras_dbn.training.trainer import Trainer
 from keras_dbn.weights import TiedWeights
+
+
+class _SharedBlocks(tuple[TiedDense, ...]):
+    """Blocks for the constructor to use as they are, not to copy."""
 
 
 @parts.register
@@ -47,26 +52,32 @@ class UnrolledAutoencoder(Trainer):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(seed=seed, **kwargs)
+        listed = layers if isinstance(layers, _SharedBlocks) else stack.widths_or_layers(layers)
+        super().__init__(seed=seed, **({"dtype": stack.dtype_policy(listed)} | kwargs))
         self.tied = tied
-        listed, blocks = stack.widths_or_layers(layers), list[TiedDense]()
-        for index, layer in enumerate(listed):
-            block_seed = stack.layer_seed(self.seed, index)
-            if isinstance(layer, TiedWeights):
-                blocks.append(TiedDense.copy_of(layer, tied, block_seed))
-            else:
-                units = stack.units_for_width(blocks[-1] if blocks else None, visible, index == len(listed) - 1)
-                blocks.append(
-                    TiedDense(layer, *units, tied, block_seed, name=f"block_{index}", dtype=self.dtype_policy)
-                )
-        stack.check_chain(blocks)
-        self.blocks = blocks
+        self.blocks = list(listed) if isinstance(listed, _SharedBlocks) else self._new_blocks(listed, visible)
         """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
         self.pretraining: Any = None
         """After `greedy_pretrain`, a `Pretraining` with the trained `layers` and their `histories`."""
-        self._halves = Halves(self)
-        if blocks[0].built:
-            self.build((None, *blocks[0].row_shape))
+        self._half = functools.cache(self._make_half)
+        self._restores_optimizer = True
+        if self.blocks[0].built:
+            self.build((None, *self.row_shape))
+
+    def _new_blocks(self, listed: list[Any], visible: Any) -> list[TiedDense]:
+        blocks: list[TiedDense] = []
+        for index, layer in enumerate(listed):
+            seed = stack.layer_seed(self.seed, index)
+            if isinstance(layer, TiedWeights):
+                blocks.append(TiedDense.copy_of(layer, self.tied, seed))
+            else:
+                units = stack.units_for_width(blocks[-1] if blocks else None, visible, index == len(listed) - 1)
+                blocks.append(TiedDense(layer, *units, self.tied, seed, name=f"block_{index}", dtype=self.dtype_policy))
+        stack.check_chain(blocks)
+        return blocks
+
+    def _make_half(self, part: str) -> Half:
+        return Half(self, part, name=f"{self.name}_{part}r")
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if not self.built:
@@ -76,12 +87,12 @@ class UnrolledAutoencoder(Trainer):
     @property
     def encoder(self) -> Half:
         """A Keras model from input to code that shares this model's weights."""
-        return self._halves.get("encode")
+        return self._half("encode")
 
     @property
     def decoder(self) -> Half:
         """A Keras model from code to input that shares this model's weights."""
-        return self._halves.get("decode")
+        return self._half("decode")
 
     def __dir__(self) -> Sequence[str]:
         # Keras saves whatever `dir` leads to, and the halves lead back here.
@@ -100,8 +111,22 @@ class UnrolledAutoencoder(Trainer):
         return {"input_shape": (None, *self.row_shape)} if self.built else None
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"layers": [block.get_config() for block in self.blocks], "tied": self.tied}
+        blocks = [block.get_config() for block in self.blocks]
+        return super().get_config() | {"layers": blocks, "tied": self.tied, "identity": self.blocks[0].identity}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        return super().from_config(config | {"layers": map(TiedDense.from_config, config["layers"])})
+        config, rebuilt = dict(config), ties.rebuilt_so_far()
+        first = rebuilt.get(identity := config.pop("identity"))
+        blocks = _SharedBlocks(first.blocks if first else map(TiedDense.from_config, config["layers"]))
+        model = super().from_config(config | {"layers": blocks})
+        if first:
+            # The file has one optimizer for the two of them, under whichever was saved first.
+            first.uncompile()
+            model._restores_optimizer = False
+        rebuilt.setdefault(identity, model)
+        return model
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        if self._restores_optimizer:
+            super().compile_from_config(config)

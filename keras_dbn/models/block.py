@@ -1,6 +1,7 @@
 """One level of an autoencoder."""
 
 import math
+import uuid
 from typing import Any
 
 import keras
@@ -21,6 +22,7 @@ class TiedDense(TiedWeights):
     ) -> None:
         super().__init__(units, visible, hidden, **kwargs)
         self.tied, self.seed = tied, seed
+        self.identity = uuid.uuid4().hex
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         # Glorot's scale; a sigmoid's slope of 1/4 needs four times that to carry a signal through a stack.

@@ -35,8 +35,8 @@ class DeepBeliefNetwork(Servable):
     default_part = "encode"
 
     def __init__(self, layers: Iterable[RBMLayer], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
         rbms = stack.widths_or_layers(layers)
+        super().__init__(**({"dtype": stack.dtype_policy(rbms)} | kwargs))
         check_belief_network(rbms)
         self.rbms = rbms
         if rbms[0].built:

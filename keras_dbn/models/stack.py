@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import keras
+
 from keras_dbn import parts
 from keras_dbn.weights import TiedWeights
 
@@ -37,6 +39,11 @@ def check_chain(layers: Sequence[TiedWeights]) -> None:
                 f"The widths do not chain: `{lower.name}` has {lower.units} units, but `{upper.name}` was "
                 f"built for {math.prod(upper.row_shape)} inputs. Use a new layer above `{lower.name}`."
             )
+        if lower.variable_dtype != upper.variable_dtype:
+            raise ValueError(
+                f"`{lower.name}` has {lower.variable_dtype} weights but `{upper.name}` has {upper.variable_dtype}. "
+                "Give every layer the same `dtype`."
+            )
         upper.visible.check_width(lower.units)
         takes, gives = upper.visible.bounds, lower.hidden.bounds
         if takes is not None and (gives is None or gives[0] < takes[0] or gives[1] > takes[1]):
@@ -51,6 +58,12 @@ def build_chain(layers: Sequence[TiedWeights], input_shape: tuple[Any, ...]) -> 
         if not layer.built:
             layer.build(input_shape)
         input_shape = (None, layer.units)
+
+
+def dtype_policy(listed: Sequence[Any]) -> keras.DTypePolicy:
+    """That of the first layer among widths and layers, or Keras's global one."""
+    policies = (layer.dtype_policy for layer in listed if isinstance(layer, TiedWeights))
+    return next(policies, keras.config.dtype_policy())
 
 
 def layer_seed(seed: int | None, index: int) -> int | None:

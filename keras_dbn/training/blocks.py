@@ -36,19 +36,11 @@ class Feed:
     def one_pass(self, rng: np.random.Generator | None) -> Iterator[Block]:
         return map(self._block, self._read(self.batch_size * self.block_steps, rng))
 
-    def first(self, steps: int | None) -> Iterator[Block]:
-        """The first `steps` batches in order, or all of them."""
-        if steps is None:
-            return self.one_pass(None)
-        return self._blocks(itertools.islice(self._read(self.batch_size, None), steps))
-
     def take(self, steps: int, rng: np.random.Generator | None) -> Iterator[Block]:
         """The next `steps` batches. They carry on from the last call, and start again when the data ends."""
         if self._batches is None:
             self._batches = rechunk(self._endless(rng), self.batch_size)
-        return self._blocks(itertools.islice(self._batches, steps))
-
-    def _blocks(self, batches: Iterator[Chunk]) -> Iterator[Block]:
+        batches = itertools.islice(self._batches, steps)
         return map(self._block, rechunk(batches, self.batch_size * self.block_steps))
 
     def _endless(self, rng: np.random.Generator | None) -> Iterator[Chunk]:

@@ -1,6 +1,7 @@
 """Inference: a model's named computations on any kind of data, and their export."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn import backend
+from keras_dbn import backend, parts
 from keras_dbn.backend import Tensor
 from keras_dbn.inputs import checks
 from keras_dbn.inputs.rows import Rows, pad
@@ -145,10 +146,41 @@ class Servable(keras.Model):
 
         return rows.checked(check)
 
-    def predict_part(self, x: Any, part: str, batch_size: int | None = None) -> np.ndarray:
+    def predict_part(
+        self,
+        x: Any,
+        part: str,
+        batch_size: int | None = None,
+        verbose: Any = 0,
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> np.ndarray:
         """`predict` for any `part`. @private"""
         rows = self.read_rows(x, part)
-        return in_chunks(self._programs(part, self.input_units), rows, batch_size or _CHUNK_ROWS)
+        program, size = (
+            self._programs(part, self.input_units),
+            parts.check_count("batch_size", batch_size or _CHUNK_ROWS),
+        )
+        if steps:
+            rows = rows.first(steps * (batch_size or rows.batch_size or size))
+        shows_progress = verbose in (1, 2)
+        if not shows_progress and not callbacks:
+            return in_chunks(program, rows, size)
+        listeners = keras.callbacks.CallbackList(
+            callbacks, False, shows_progress, self, verbose=verbose, epochs=1, steps=None
+        )
+        numbers = itertools.count()
+
+        def announced(chunk: np.ndarray) -> Tensor:
+            listeners.on_predict_batch_begin(number := next(numbers))
+            outputs = program(chunk)
+            listeners.on_predict_batch_end(number, {"outputs": outputs})
+            return outputs
+
+        listeners.on_predict_begin()
+        result = in_chunks(announced, rows, size)
+        listeners.on_predict_end()
+        return result
 
     def _apply(self, x: Any, part: str) -> Any:
         if ops.is_tensor(x) or isinstance(x, keras.KerasTensor):
@@ -159,9 +191,7 @@ class Servable(keras.Model):
         self, x: Any, batch_size: int | None = None, verbose: Any = 0, steps: int | None = None, callbacks: Any = None
     ) -> np.ndarray:
         """As in Keras, for all the data that `fit` takes. Shows progress only if `verbose` is 1 or 2."""
-        if verbose in (1, 2) or steps or callbacks:
-            return super().predict(x, batch_size, verbose, steps, callbacks)
-        return self.predict_part(x, self.default_part, batch_size)
+        return self.predict_part(x, self.default_part, batch_size, verbose, steps, callbacks)
 
     def encode(self, x: Any) -> Any:
         """Codes, of shape (rows, code width). Tensors give tensors here and below; other data gives NumPy."""

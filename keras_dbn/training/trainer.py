@@ -176,10 +176,12 @@ class Trainer(Steps):
         if steps is None and rows.endless:
             raise ValueError("The dataset repeats for ever. Say how many batches to evaluate.")
         batch_size = parts.check_count("batch_size", batch_size or rows.batch_size or _EVALUATION_BATCH)
+        if steps is not None:
+            rows = rows.first(steps * batch_size)
         if rows.table is None:
             return self._feed(rows, batch_size, steps, [])
         count = len(rows.table.x)
-        return self._feed(rows, min(batch_size, count), steps or math.ceil(count / batch_size), [])
+        return self._feed(rows, min(batch_size, count), math.ceil(count / batch_size), [])
 
     # Training.
 
@@ -259,7 +261,7 @@ class Trainer(Steps):
             rng = state.shuffler() if shuffle else None
             logs = runner.train(feed.take(steps, rng) if steps_per_epoch else feed.one_pass(rng), callbacks, pace_at)
             if validation_feed and _is_due(epoch + 1, validation_freq):
-                results = runner.test(validation_feed.first(validation_steps), callbacks)
+                results = runner.test(validation_feed.one_pass(None), callbacks)
                 logs |= {f"val_{name}": value for name, value in results.items()}
             state.epoch = epoch + 1
             callbacks.on_epoch_end(epoch, logs)
@@ -290,7 +292,7 @@ class Trainer(Steps):
         callbacks = keras.callbacks.CallbackList(
             callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=steps
         )
-        blocks = self._evaluation_feed(rows, batch_size, steps).first(steps)
+        blocks = self._evaluation_feed(rows, batch_size, steps).one_pass(None)
         return _as_result(runner.test(blocks, callbacks), return_dict)
 
     def train_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:

@@ -65,7 +65,7 @@ def reconstruction(options):
     def theirs(epochs):
         keras.utils.set_random_seed(0)
         steps = epochs * len(x) // 250
-        rate = keras.optimizers.schedules.CosineDecay(0, 0.95 * steps, warmup_target=0.003, warmup_steps=0.05 * steps)
+        rate = keras.optimizers.schedules.CosineDecay(0.0, 0.95 * steps, warmup_target=0.003, warmup_steps=0.05 * steps)
         model = peers.keras_autoencoder(x.shape[1], widths, "relu", keras.optimizers.AdamW(rate, weight_decay=0.1))
         seconds = timed(model.fit, x, x, batch_size=250, epochs=epochs, verbose=0)[1]
         rebuilt = 1 / (1 + np.exp(-model.predict(x_test, batch_size=1000, verbose=0).clip(-30)))
