@@ -177,12 +177,13 @@ class RBMLayer(Pretrainable):
         wanted = h if self.sparsity is None else h - self._sparsity_gradient(h, share)
 
         # Data rows count negatively and model rows positively, so one product gives the difference.
+        # Joining transposes, not transposing the join, gives XLA a layout that has a bfloat16 kernel.
         signs = ops.concatenate([-share, model_share])[:, None]
-        visible = ops.concatenate([v, phases.model_visible])
+        visible = ops.concatenate([ops.transpose(v), ops.transpose(phases.model_visible)], axis=1)
         hidden = ops.concatenate([wanted, self.hidden.mean(phases.model_field)]) * signs
         gradients = {
-            id(self.kernel): backend.product(ops.transpose(visible), hidden, self.compute_dtype),
-            id(self.visible_bias): ops.sum(visible * signs, axis=0),
+            id(self.kernel): backend.product(visible, hidden, self.compute_dtype),
+            id(self.visible_bias): ops.matmul(visible, signs[:, 0]),
             id(self.hidden_bias): ops.sum(hidden, axis=0),
         }
         if self._learns_variance:

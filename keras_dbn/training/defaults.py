@@ -55,7 +55,7 @@ def steps_per_execution(batch_values: int, resident: bool, callbacks: Sequence[k
     """As many steps as keep a streamed block small and a progress bar moving."""
     if any(map(_watches_batches, callbacks)):
         return 1
-    values = _BLOCK_VALUES * (16 if resident and backend.on_accelerator() else 1)
+    values = _BLOCK_VALUES * (1 if not resident else 16 if backend.on_accelerator() else 4)
     return int(np.clip(values // batch_values, 1, 1000))
 
 
