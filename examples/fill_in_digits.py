@@ -8,7 +8,7 @@ import keras_dbn as kd
 
 args = options(__doc__, units=500)
 data = binary_digits(args.data)
-x = data.x_test[:2000]
+x = data.x_test[:1000]
 observed = np.zeros(x.shape[1:], bool)
 observed[: len(observed) // 2] = True
 

@@ -59,7 +59,7 @@ class RBMTransformer(_Transformer):
         batch_size: By default, one that suits the number of rows.
         n_iter: Epochs.
         visible: A unit type. "auto" is Bernoulli for data in [0, 1] and Gaussian otherwise.
-        sampler: As in `RBMLayer`.
+        sampler: As in `RBMLayer`. "cd" gives better features; "pcd", scikit-learn's, gives better samples.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class RBMTransformer(_Transformer):
         batch_size: int | None = None,
         n_iter: int = 10,
         visible: Any = "auto",
-        sampler: Any = "pcd",
+        sampler: Any = "cd",
         verbose: int = 0,
         random_state: Any = None,
     ) -> None:

@@ -93,6 +93,17 @@ def test_denoising_layer_descends_tied_cross_entropy(bits):
     assert_all_close(gradient_of_one_step(layer, noisy, y=bits), finite_differences(loss, [kernel, b, c]), 1e-5)
 
 
+def test_corruption_moves_only_the_start_of_an_rbms_chains(bits):
+    blank = kd.corruption.Masking(0.999999)
+    rbm = make_rbm(12, 5, sampler=MEAN_FIELD, centered=False, corruption=blank)
+    kernel, b, c = parameters(rbm)
+    negative = sigmoid(sigmoid(c) @ kernel.T + b)
+    expected = finite_differences(
+        lambda: free_energy(bits, kernel, b, c).mean() - free_energy(negative[None], kernel, b, c)[0], [kernel, b, c]
+    )
+    assert_all_close(gradient_of_one_step(rbm, bits), expected, 1e-5)
+
+
 def test_denoising_target_is_clean():
     layer = kd.DenoisingDense(4, kd.corruption.Masking(0.9), bias_initializer="zeros", kernel_initializer="zeros")
     layer.build((None, 6))

@@ -130,6 +130,27 @@ def test_xla_is_the_default_and_traces_once(bits, make):
     assert len(traces) == 1
 
 
+@only_on("tensorflow", "jax")
+def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, monkeypatch):
+    """On a GPU, loop lengths are constants, so that no step waits for the host. All of these run under XLA."""
+
+    def every_hot_loop():
+        rbm = kd.RBMLayer(4, sampler=kd.samplers.ParallelTempering(2, 4, 3), seed=0)
+        rbm.compile(steps_per_execution=3)
+        rbm.fit(bits, batch_size=16, verbose=0)
+        return [
+            *rbm.get_weights(),
+            rbm.sample(4, 5, mean=True),
+            rbm.impute(bits[:2], np.arange(12) < 6, steps=4),
+            kd.likelihood.ais(rbm, bits, steps=5, num_chains=4, verbose=0).value,
+            kd.FeatureVisualizer(rbm).maximize(0, restarts=1, steps=3),
+        ]
+
+    on_cpu = every_hot_loop()
+    monkeypatch.setattr(kd.backend, "on_accelerator", lambda: True)
+    assert_same_weights(every_hot_loop(), on_cpu, 1e-4)
+
+
 def test_consecutive_steps_draw_different_noise(bits):
     layer = kd.DenoisingDense(4, kernel_initializer="he_normal", seed=0)
     layer.compile(keras.optimizers.SGD(0.0))

@@ -113,6 +113,7 @@ def test_relu_hidden_units_learn(digits, sampler):
     ("options", "message"),
     [
         ({"hidden": "relu", "sampler": "pt"}, "compares energies"),
+        ({"corruption": "masking", "sampler": "pcd"}, "never restarts"),
         ({"visible": "relu"}, "only be hidden"),
         ({"hidden": Categorical(3)}, "multiple of 3"),
         ({"hidden": "gaussian", "sparsity": 0.1}, "Bernoulli hidden"),

@@ -59,7 +59,8 @@ class Reader:
                 "Pass a function that makes a new one, such as `lambda: batches(path)`, or a dataset."
             )
         stream = self._from_tf_data(x) if hasattr(x, "element_spec") else self._from_batches(_opener(x))
-        return dataclasses.replace(stream, missing=missing)
+        endless = stream.endless or (isinstance(x, keras.utils.PyDataset) and x.num_batches is None)
+        return dataclasses.replace(stream, missing=missing, endless=endless)
 
     def read_packed(self, data: Any, missing: bool = False) -> Rows:
         """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""

@@ -18,6 +18,8 @@ from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
 
 _MEAN_MOMENTUM = 0.95
 _COMPLETION_STEPS = 5
+# One chain tends to stay with its first guess, so a mean needs several.
+_CHAINS_FOR_MEAN = 10
 # Measuring the loss takes a matrix product that learning does not need. Layers with more weights than
 # this measure one row in eight while they train.
 _FULLY_MONITORED_WEIGHTS = 2**16
@@ -37,9 +39,9 @@ class RBMLayer(Pretrainable):
         units: The number of hidden units.
         visible: "bernoulli", "gaussian", "spin" or an object from `keras_dbn.units`.
         hidden: Any of those, or "relu".
-        sampler: "cd", "pcd", "pt" or an object from `keras_dbn.samplers`.
+        sampler: "cd", "pcd", "pt" or an object from `keras_dbn.samplers`. By default "pcd", or "cd" with `corruption`.
         centered: Take the gradient around the units' running means. The saved parameters mean the same.
-        corruption: If given, hidden units see corrupted data and learn its clean form.
+        corruption: If given, CD chains start from corrupted rows, so the model learns to lead them back to clean ones.
         sparsity: A target for the mean activity of each Bernoulli hidden unit.
         sparsity_cost: How hard units are pushed towards that target.
         learn_variance: Whether Gaussian visible units learn their noise level, or keep the data's spread.
@@ -58,7 +60,7 @@ class RBMLayer(Pretrainable):
         units: int,
         visible: Any = "bernoulli",
         hidden: Any = "bernoulli",
-        sampler: Any = "pcd",
+        sampler: Any = None,
         *,
         centered: bool = True,
         corruption: Any = None,
@@ -81,7 +83,9 @@ class RBMLayer(Pretrainable):
             seed=seed,
             **kwargs,
         )
-        self.sampler = self._resolve_sampler(sampler)
+        self.sampler = self._resolve_sampler(sampler or ("cd" if self.corruption else "pcd"))
+        if self.corruption and self.sampler.persistent_chains:
+            raise ValueError(f'`corruption` changes where chains start, and {self.sampler} never restarts. Use "cd".')
         self.learn_variance = learn_variance
 
     def _resolve_sampler(self, identifier: Any) -> samplers.Sampler:
@@ -154,6 +158,8 @@ class RBMLayer(Pretrainable):
         v = self._visible_states(x, machine, noise)
         chains = backend.local_rows(state["chains"].value) if "chains" in state else None
         phases = self.sampler.phases(machine, self._corrupt(v, noise), chains, noise)
+        if self.corruption:
+            phases = phases._replace(data_field=machine.hidden_field(v))
 
         share = model_share = self._shares(weight)
         if chains is not None:
@@ -280,7 +286,7 @@ class RBMLayer(Pretrainable):
         observed: Any = "nan",
         *,
         num_samples: int | None = None,
-        steps: int = 200,
+        steps: int = 100,
         seed: int | None = None,
     ) -> np.ndarray:
         """Fills in missing entries by Gibbs sampling, and keeps the observed ones.
@@ -289,22 +295,23 @@ class RBMLayer(Pretrainable):
             x: Rows with gaps. What stands in a gap is never read.
             observed: A mask that is True where `x` is known, for every entry or for one row; or "nan".
             num_samples: If given, return this many draws for each row, as (rows, num_samples, *row_shape),
-                instead of the conditional mean.
-            steps: Gibbs steps for each row.
+                instead of the conditional mean, which is an average over ten chains.
+            steps: Gibbs steps for each chain.
             seed: Fixes this call.
         """
         parts.check_count("steps", steps)
-        copies = 1 if num_samples is None else parts.check_count("num_samples", num_samples)
+        copies = _CHAINS_FOR_MEAN if num_samples is None else parts.check_count("num_samples", num_samples)
         key = self.sampling_key(seed)
         filled = []
         for number, chunk in enumerate(
             self.read_rows(x, slack=0, observed=observed).read(max(1, 1024 // copies), None)
         ):
-            known = np.repeat(chunk.x, copies, axis=0)
-            v = self.standardize(ops.convert_to_tensor(known))
+            v = self.standardize(ops.convert_to_tensor(np.repeat(chunk.x, copies, axis=0)))
             sample, average = sampling.complete(self.machine(), v, backend.trip_count(steps), np.int32(number), key)
             guess = backend.to_numpy(self.restore(average if num_samples is None else sample))
-            filled.append(np.where(np.isnan(known), guess, known))
+            guess = guess.reshape(len(chunk.x), copies, -1)
+            guess = guess.mean(axis=1, keepdims=True) if num_samples is None else guess
+            filled.append(np.where(np.isnan(chunk.x[:, None]), guess, chunk.x[:, None]))
         return np.concatenate(filled).reshape(-1, *([] if num_samples is None else [copies]), *self.row_shape)
 
     def get_config(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Time to the same quality, from a new model, compiling included. Each race takes real data."""
 
 import time
+from functools import partial
 
 import keras
 import numpy as np
@@ -26,29 +27,31 @@ def first_to_reach(name, attempts, is_good):
 
 
 def likelihood(options):
-    """To -101 nats on binarized MNIST. The peer gets the best rate and batch found for it on validation rows."""
+    """To -101 nats on binarized MNIST. scikit-learn runs at batch 100, far better for it than its default of 10."""
     data = kd.datasets.load(options.binarized_mnist)
     x = data.x_train.reshape(len(data.x_train), -1)
 
     def score(rbm):
-        return kd.likelihood.log_likelihood(rbm, data.x_test, num_chains=50, verbose=0).value
+        return kd.likelihood.log_likelihood(rbm, data.x_test, steps=5000, num_chains=50, verbose=0).value
 
     def ours(epochs):
         rbm = kd.RBMLayer(500, seed=0)
         seconds = timed(rbm.fit, x, epochs=epochs, verbose=0)[1]
         return score(rbm), seconds
 
-    def theirs(epochs):
-        fitted, seconds = timed(peers.sklearn_rbm, x, 500, learning_rate=0.02, n_iter=epochs, random_state=0)
+    def theirs(epochs, rate):
+        fitted, seconds = timed(peers.sklearn_rbm, x, 500, learning_rate=rate, n_iter=epochs, random_state=0)
         rbm = kd.RBMLayer(500)
         rbm.build(x.shape)
         rbm.set_weights([fitted.components_.T, fitted.intercept_visible_, fitted.intercept_hidden_])
         return score(rbm), seconds
 
-    return [
-        first_to_reach(name, {f"{n} epochs": lambda n=n, run=run: run(n) for n in epochs}, lambda nats: nats > -101)
-        for name, run, epochs in [(OURS, ours, [3, 4, 5, 7, 10]), ("scikit-learn", theirs, [20, 30, 45, 70])]
-    ]
+    settings = [(15, 0.05), (20, 0.02), (30, 0.02), (45, 0.02), (70, 0.02)]
+    attempts = {
+        OURS: {f"{n} epochs": partial(ours, n) for n in (2, 3, 4, 5, 7, 10)},
+        "scikit-learn": {f"{n} epochs, rate {rate}": partial(theirs, n, rate) for n, rate in settings},
+    }
+    return [first_to_reach(name, each, lambda nats: nats > -101) for name, each in attempts.items()]
 
 
 def reconstruction(options):
@@ -72,8 +75,8 @@ def reconstruction(options):
         return float(np.square(rebuilt - x_test).sum(axis=1).mean()), seconds
 
     return [
-        first_to_reach(name, {f"{n} epochs": lambda n=n, run=run: run(n) for n in epochs}, lambda error: error < 3)
-        for name, run, epochs in [(OURS, ours, [10, 13, 17]), ("Keras, ReLU", theirs, [30, 60])]
+        first_to_reach(name, {f"{n} epochs": partial(run, n) for n in epochs}, lambda error: error < 3)
+        for name, run, epochs in [(OURS, ours, [6, 8, 10, 13, 17]), ("Keras, ReLU", theirs, [20, 30, 45])]
     ]
 
 
@@ -101,10 +104,8 @@ def visualizer(options):
     target = 0.995 * ours(300)[0]
     budgets = [10, 15, 20, 30, 45, 60, 90, 130, 200]
     attempts = {
-        OURS: {f"{n} steps": lambda n=n: ours(n) for n in budgets},
-        "tf-keras-vis": {
-            f"{n} steps, rate {r}": lambda n=n, r=r: theirs(n, r) for n in budgets for r in (0.1, 0.3, 1.0)
-        },
+        OURS: {f"{n} steps": partial(ours, n) for n in budgets},
+        "tf-keras-vis": {f"{n} steps, rate {r}": partial(theirs, n, r) for n in budgets for r in (0.1, 0.3, 1.0)},
     }
     return [first_to_reach(name, each, lambda value: value >= target) for name, each in attempts.items()]
 

@@ -126,7 +126,7 @@ def whole_jobs():
         }
         yield Case(f"`greedy_pretrain`, {name}, {epochs} epochs", contenders)
     for name, x, hidden, epochs in [("digits", digits, 100, 10), ("784x500", bits(20_000), HIDDEN, 4)]:
-        ours = RBMTransformer(hidden, learning_rate=peers.RATE, batch_size=100, n_iter=epochs)
+        ours = RBMTransformer(hidden, learning_rate=peers.RATE, batch_size=100, n_iter=epochs, sampler="pcd")
         contenders = {
             OURS: partial(partial, ours.fit, x),
             "scikit-learn": partial(peers.sklearn_fit, x, hidden, 100, epochs),
@@ -169,8 +169,8 @@ def inference():
         "rbms": partial(peers.rbms_ais, VISIBLE, HIDDEN, 100, steps),
     }
     yield Case(f"AIS, 100 chains, {steps} steps", contenders, 2 * PRODUCT * 100 * steps)
-    imputing = partial(partial, rbm.impute, x[:500], np.arange(VISIBLE) < 392, steps=100)
-    yield Case("Imputing 500 rows, 100 steps", {OURS: imputing}, 2 * PRODUCT * 500 * 100)
+    imputing = partial(partial, rbm.impute, x[:50], np.arange(VISIBLE) < 392, steps=100)
+    yield Case("Imputing 50 rows, 10 chains each, 100 steps", {OURS: imputing}, 2 * PRODUCT * 500 * 100)
 
 
 SUITES = {suite.__name__: suite for suite in (headline, sizes, training, inference, whole_jobs, command)}
