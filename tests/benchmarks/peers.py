@@ -129,7 +129,10 @@ def keras_fit(x, widths, batch, epochs, noise=0.0):
 
 
 def tf_keras_vis_ascent(model, units, norm, steps, rate):
-    """Inputs of length `norm` for each of `units`, with the image priors switched off."""
+    """Inputs of length `norm` for each of `units`, with the image priors switched off.
+
+    Normalised gradient steps, because adaptive optimizers settle far from the optimum on a sphere.
+    """
     import tensorflow as tf
     from tf_keras_vis.activation_maximization import ActivationMaximization
 
@@ -144,6 +147,7 @@ def tf_keras_vis_ascent(model, units, norm, steps, rate):
         input_modifiers=[project],
         regularizers=[],
         steps=steps,
-        optimizer=keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps)),
+        optimizer=keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(rate, steps)),
+        gradient_modifier=project,
     )
     return project(optima).numpy()

@@ -101,11 +101,12 @@ def visualizer(options):
     def theirs(steps, rate):
         return activation(*timed(peers.tf_keras_vis_ascent, model, units, norm, steps, rate))
 
+    theirs(1, 0.1)  # imports it, as the next line warms up the compiler
     target = 0.995 * ours(300)[0]
-    budgets = [10, 15, 20, 30, 45, 60, 90, 130, 200]
+    budgets = [5, 10, 15, 20, 30, 60]
     attempts = {
         OURS: {f"{n} steps": partial(ours, n) for n in budgets},
-        "tf-keras-vis": {f"{n} steps, rate {r}": partial(theirs, n, r) for n in budgets for r in (0.1, 0.3, 1.0)},
+        "tf-keras-vis": {f"{n} steps, rate {r}": partial(theirs, n, r) for n in budgets for r in (0.3, 1.0, 3.0)},
     }
     return [first_to_reach(name, each, lambda value: value >= target) for name, each in attempts.items()]
 
