@@ -1,9 +1,11 @@
 """Every branch on the Keras backend. The rest of the package is written once, in `keras.ops`."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.util
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
@@ -26,6 +28,7 @@ else:
 # torch.compile needs a C++ compiler and takes minutes, so it waits to be asked for.
 COMPILES_BY_DEFAULT = NAME != "torch"
 EXPORTS_SAVED_MODEL = NAME != "torch" and importlib.util.find_spec("tensorflow") is not None
+_SHARED_SIGNATURES = 16
 
 
 @functools.cache
@@ -58,6 +61,35 @@ def snapshot(variable: keras.Variable) -> Tensor:
 
 def product(a: Tensor, b: Tensor, dtype: str, transpose_b: bool = False) -> Tensor:
     """`a @ b` with the factors rounded to `dtype` and the result in the precision of `a`."""
+    if not _lacks_transposed_kernel(dtype):
+        return _product(a, b, dtype, transpose_b)
+
+    @tf.custom_gradient
+    def differentiable(a: Tensor, b: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+        def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+            factors = (upstream, a) if transpose_b else (a, upstream)
+            return _product(upstream, b, dtype, not transpose_b), outer_products(*factors, dtype)
+
+        return _product(a, b, dtype, transpose_b), gradients
+
+    return differentiable(a, tf.convert_to_tensor(b))
+
+
+def outer_products(a: Tensor, b: Tensor, dtype: str) -> Tensor:
+    """`product` of the transpose of `a` with `b`: the sum of their rows' outer products."""
+    if not _lacks_transposed_kernel(dtype):
+        return _product(ops.transpose(a), b, dtype)
+    # Rows of zeros keep XLA from folding the transpose into the product.
+    left = ops.pad(ops.transpose(ops.cast(a, dtype)), [(0, 0), (0, 2)])
+    return ops.cast(left @ ops.pad(ops.cast(b, dtype), [(0, 2), (0, 0)]), a.dtype)
+
+
+def _lacks_transposed_kernel(dtype: str) -> bool:
+    """Whether XLA would run `aᵀ @ b` at half the speed of `a @ b`."""
+    return NAME == "tensorflow" and dtype == "bfloat16" and not on_accelerator()
+
+
+def _product(a: Tensor, b: Tensor, dtype: str, transpose_b: bool = False) -> Tensor:
     result_dtype = keras.backend.standardize_dtype(a.dtype)
     if dtype != result_dtype:
         a, b = ops.cast(a, dtype), ops.cast(b, dtype)
@@ -70,63 +102,106 @@ def right_shift(x: Tensor, bits: int) -> Tensor:
 
 
 def compiled(
-    function: Callable[..., Any], variables: Variables = (), *, writes: bool = False, jit: bool | None = None
+    function: Callable[..., Any],
+    variables: Variables = (),
+    *,
+    writes: bool = False,
+    jit: bool | None = None,
+    signature: Hashable = None,
 ) -> Callable[..., Any]:
     """Turns `function` into one call to the device.
 
     Arrays and tensors among the arguments are traced. Anything else must be hashable, and each new value
     gets a program of its own. `function` sees the current values of `variables` and, if `writes`, may
-    assign to them.
+    assign to them. Functions with an equal `signature` must differ only in which variables they use:
+    they share their programs.
     """
     jit = COMPILES_BY_DEFAULT if jit is None else jit
-    programs: dict[Any, Callable[..., Any]] = {}
+    programs = {} if signature is None else _shared_programs(signature, jit)
 
     def call(*args: Any) -> Any:
         leaves = keras.tree.flatten(args)
         traced = [isinstance(leaf, np.ndarray | np.generic) or ops.is_tensor(leaf) for leaf in leaves]
         fixed = tuple(... if is_traced else leaf for leaf, is_traced in zip(leaves, traced, strict=True))
         if fixed not in programs:
-            layout = keras.tree.map_structure(lambda _: 0, args)
+            programs[fixed] = _PROGRAM_MAKERS[NAME](writes, jit, signature is not None)
+        if fixed not in jobs:
+            jobs[fixed] = _Job(function, variables, keras.tree.map_structure(lambda _: 0, args), fixed)
+        return programs[fixed](jobs[fixed], list(itertools.compress(leaves, traced)))
 
-            def from_tensors(tensors: list[Tensor]) -> Any:
-                remaining = iter(tensors)
-                filled = [next(remaining) if leaf is ... else leaf for leaf in fixed]
-                return function(*keras.tree.pack_sequence_as(layout, filled))
-
-            programs[fixed] = _program(from_tensors, variables, writes, jit)
-        return programs[fixed]([leaf for leaf, is_traced in zip(leaves, traced, strict=True) if is_traced])
-
+    jobs: dict[Any, _Job] = {}
     return call
 
 
-def _program(function: Callable[..., Any], variables: Variables, writes: bool, jit: bool) -> Callable[..., Any]:
-    if NAME == "tensorflow":
-        # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
-        traced = tf.function(function, jit_compile=jit, autograph=False)
-        concrete = functools.cache(lambda specs: traced.get_concrete_function([tf.TensorSpec(*s) for s in specs]))
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """A function of a flat list of tensors. Jobs compare equal, so JAX traces only the first that a program gets."""
 
-        def run(arrays: list[Tensor]) -> Any:
-            tensors = [tf.convert_to_tensor(array) for array in arrays]
-            return concrete(tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors))(tensors)
+    function: Callable[..., Any] = dataclasses.field(compare=False)
+    variables: Variables = dataclasses.field(compare=False)
+    layout: Any = dataclasses.field(compare=False)
+    fixed: tuple[Any, ...] = dataclasses.field(compare=False)
 
-        return run
-    if NAME == "torch":
-        inner = torch.compile(function) if jit else function
-        return torch.no_grad()(lambda tensors: inner([ops.convert_to_tensor(t) for t in tensors]))
+    def run(self, tensors: list[Tensor]) -> Any:
+        remaining = iter(tensors)
+        filled = [next(remaining) if leaf is ... else leaf for leaf in self.fixed]
+        return self.function(*keras.tree.pack_sequence_as(self.layout, filled))
 
-    def pure(values: list[Tensor], tensors: list[Tensor]) -> Any:
-        result, values = _with_values(variables, values, function, [jax.numpy.asarray(t) for t in tensors])
+
+_Program = Callable[[_Job, list[Tensor]], Any]
+
+
+@functools.lru_cache(_SHARED_SIGNATURES)
+def _shared_programs(signature: Hashable, jit: bool) -> dict[Any, _Program]:
+    return {}
+
+
+def _tensorflow_program(writes: bool, jit: bool, shared: bool) -> _Program:
+    graphs: dict[Any, tuple[Any, list[int | None]]] = {}
+
+    def run(job: _Job, arrays: list[Tensor]) -> Any:
+        tensors = [tf.convert_to_tensor(array) for array in arrays]
+        specs = tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors)
+        if specs not in graphs:
+            # A function for each shape: TensorFlow would warn of retracing one.
+            traced = tf.function(lambda tensors: job.run(tensors), jit_compile=jit, autograph=False)
+            graph = traced.get_concrete_function([tf.TensorSpec(*spec) for spec in specs])
+            places = {id(variable.value.handle): i for i, variable in enumerate(job.variables if shared else ())}
+            graphs[specs] = graph, [places.get(id(capture)) for capture in graph.captured_inputs]
+        graph, sources = graphs[specs]
+        if not shared:
+            return graph(tensors)
+        captures = [
+            capture if source is None else job.variables[source].value.handle
+            for capture, source in zip(graph.captured_inputs, sources, strict=True)
+        ]
+        return graph.inference_fn.call_preflattened(tensors + captures)
+
+    return run
+
+
+def _jax_program(writes: bool, jit: bool, shared: bool) -> _Program:
+    def pure(job: _Job, values: list[Tensor], tensors: list[Tensor]) -> Any:
+        result, values = _with_values(job.variables, values, job.run, [jax.numpy.asarray(t) for t in tensors])
         return result, values if writes else None
 
-    program = jax.jit(pure) if jit else pure
+    program = jax.jit(pure, static_argnums=0) if jit else pure
 
-    def stateful(tensors: list[Tensor]) -> Any:
-        result, values = program([variable.value for variable in variables], tensors)
+    def run(job: _Job, tensors: list[Tensor]) -> Any:
+        result, values = program(job, [variable.value for variable in job.variables], tensors)
         if writes:
-            assign(variables, values)
+            assign(job.variables, values)
         return result
 
-    return stateful
+    return run
+
+
+def _torch_program(writes: bool, jit: bool, shared: bool) -> _Program:
+    run = torch.compile(_Job.run) if jit else _Job.run
+    return torch.no_grad()(lambda job, tensors: run(job, [ops.convert_to_tensor(t) for t in tensors]))
+
+
+_PROGRAM_MAKERS = {"tensorflow": _tensorflow_program, "jax": _jax_program, "torch": _torch_program}
 
 
 def eagerly(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -185,6 +260,17 @@ def loop(count: Tensor, body: Callable[[Tensor, Any], Any], carry: Any = (), var
     )
     assign(variables, values)
     return carry
+
+
+def at_least_when(condition: Tensor, action: Callable[[], None], variables: Variables) -> None:
+    """Skips `action`, which may assign to `variables`, if it is not needed and deciding so is cheap."""
+    if on_accelerator() or _replica():
+        action()
+    elif NAME == "jax":
+        values = [variable.value for variable in variables]
+        assign(variables, jax.lax.cond(condition, lambda: _with_values(variables, values, action)[1], lambda: values))
+    else:
+        ops.cond(condition, action, lambda: None)
 
 
 def input_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

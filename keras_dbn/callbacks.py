@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_dbn import parts, plots
 from keras_dbn.layers.pretrainable import Pretrainable
-from keras_dbn.models.dbn import DeepBeliefNetwork, is_belief_network
+from keras_dbn.models.dbn import DeepBeliefNetwork, check_belief_network
 from keras_dbn.training.serving import Servable
 from keras_dbn.visualizer import FeatureVisualizer, probe
 
@@ -101,7 +101,7 @@ class FeatureSnapshots(keras.callbacks.Callback):
         units = range(min(self.num_units, visualizer.num_units(index)))
         features = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
         figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
-        if is_belief_network(self._stack):
+        if parts.passes(check_belief_network, self._stack):
             samples = DeepBeliefNetwork(self._stack, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
             figures["samples"] = plots.grid(visualizer.standardize(samples), title=title)
         if data is not None and all(isinstance(member, Servable) for member in self._stack):

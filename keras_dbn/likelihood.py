@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -83,7 +84,7 @@ def log_likelihood(
     machines = [_machine(rbm) for rbm in rbms]
     rows, key = rbms[0].read_rows(x, slack=0), noise.make_key(noise.resolve_seed(seed))
     scalings = [_scaling(rbm) for rbm in rbms]
-    calls = iter(range(2**31))
+    calls = itertools.count()
 
     def climb(part: int) -> Any:
         return lambda chunk: _climb(machines, scalings, chunk, np.int32(next(calls)), key)[part]
@@ -293,7 +294,7 @@ def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | 
     machine = _machine(rbm)
     if machine.visible.group_states() is None:
         raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
-    key, calls = noise.make_key(noise.resolve_seed(seed)), iter(range(2**31))
+    key, calls = noise.make_key(noise.resolve_seed(seed)), itertools.count()
     rows = rbm.read_rows(x, slack=0)
     return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import keras
@@ -51,6 +51,15 @@ def check_between(argument: str, value: Any, low: float, high: float) -> float:
     if not isinstance(value, numbers.Real) or not low <= float(value) < high:
         raise ValueError(f"`{argument}` must be a number in [{low}, {high}). Received: {argument}={value!r}")
     return float(value)
+
+
+def passes(check: Callable[..., object], *args: Any) -> bool:
+    """Whether `check(*args)` raises no `ValueError`."""
+    try:
+        check(*args)
+    except ValueError:
+        return False
+    return True
 
 
 def file_name(name: str) -> str:

@@ -20,7 +20,7 @@ from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
-from keras_dbn.training.trainer import read_split
+from keras_dbn.training.trainer import epoch_rows, read_split
 
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
@@ -90,11 +90,10 @@ def greedy_pretrain(
     dtype = stack.dtype_policy(listed).variable_dtype
     reader = Reader(dtype, first.row_shape if not is_width and first.built else None)
     rows, validation = read_split(reader, (x, None, sample_weight, None), validation_data, validation_split)
-    if rows.endless and not steps_per_epoch:
-        raise ValueError("The dataset repeats for ever. Pass `steps_per_epoch`, or remove `.repeat()`.")
-    limit = steps_per_epoch and steps_per_epoch * (batch_sizes[0] or rows.batch_size or RBMLayer.largest_default_batch)
+    limit = epoch_rows(rows, steps_per_epoch, batch_sizes[0] or rows.batch_size or RBMLayer.largest_default_batch)
     if is_width and visible == "auto":
         survey = rows.survey(limit)
+        rows = dataclasses.replace(rows, surveyed=survey)
         visible = checks.units_for_range(survey.low, survey.high)
     trained = _make_layers(listed, visible, seed)
 

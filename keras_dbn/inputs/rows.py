@@ -81,6 +81,8 @@ class Rows:
     missing: bool = False
     """Whether NaN marks a missing entry instead of a fault."""
     endless: bool = False
+    surveyed: Survey | None = None
+    """What `survey` has found already, which saves a pass."""
 
     @classmethod
     def from_table(cls, table: Chunk, shape: tuple[int, ...], missing: bool = False) -> "Rows":
@@ -131,6 +133,8 @@ class Rows:
 
     def survey(self, limit: int | None = None) -> Survey:
         """Reads the data once, or about `limit` rows of a stream, and refuses NaN and infinity."""
+        if self.surveyed:
+            return self.surveyed
         count, low, high = 0, math.inf, -math.inf
         total, mean, squares = np.zeros((3, math.prod(self.shape)))
         for given, target, weight in self.chunks():

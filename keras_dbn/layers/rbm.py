@@ -172,24 +172,30 @@ class RBMLayer(Pretrainable):
             data_energy = ops.sum(share * machine.free_energy(v, phases.data_field))
             model_energy = ops.sum(model_share * machine.free_energy(phases.model_visible, phases.model_field))
             measures["free_energy_gap"] = backend.sum_over_replicas(data_energy - model_energy)
-        rows = x.shape[0] if math.prod(self.kernel.shape) <= _FULLY_MONITORED_WEIGHTS else -(-x.shape[0] // 8)
-        self._monitor(x[:rows], v[:rows], phases.data_field[:rows], weight[:rows], measures)
+        self._monitor_training([x, v, phases.data_field, weight], measures)
 
         self._learn(machine, v, phases, share, model_share)
         return self.get_metrics_result()
+
+    def _monitor_training(self, batch: list[Tensor], measures: dict[str, Tensor]) -> None:
+        if math.prod(self.kernel.shape) <= _FULLY_MONITORED_WEIGHTS:
+            self._monitor(*batch, measures)
+            return
+        rows = [part[: -(-part.shape[0] // 8)] for part in batch]
+        is_due = ops.logical_or(self._state.steps.value % 8 == 0, self._log.measures["loss"].count.value == 0)
+        backend.at_least_when(is_due, lambda: self._monitor(*rows, measures), self.metrics_variables)
 
     def _learn(self, machine: Machine, v: Tensor, phases: samplers.Phases, share: Tensor, model_share: Tensor) -> None:
         h = self.hidden.mean(phases.data_field)
         wanted = h if self.sparsity is None else h - self._sparsity_gradient(h, share)
 
         # Data rows count negatively and model rows positively, so one product gives the difference.
-        # Joining transposes, not transposing the join, gives XLA a layout that has a bfloat16 kernel.
         signs = ops.concatenate([-share, model_share])[:, None]
-        visible = ops.concatenate([ops.transpose(v), ops.transpose(phases.model_visible)], axis=1)
+        visible = ops.concatenate([v, phases.model_visible])
         hidden = ops.concatenate([wanted, self.hidden.mean(phases.model_field)]) * signs
         gradients = {
-            id(self.kernel): backend.product(visible, hidden, self.compute_dtype),
-            id(self.visible_bias): ops.matmul(visible, signs[:, 0]),
+            id(self.kernel): backend.outer_products(visible, hidden, self.compute_dtype),
+            id(self.visible_bias): ops.matmul(signs[:, 0], visible),
             id(self.hidden_bias): ops.sum(hidden, axis=0),
         }
         if self._learns_variance:

@@ -91,11 +91,3 @@ def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -
     for depth, rbm in reversed(list(enumerate(rbms))):
         h = rbm.restore(sampling.descend(rbm.machine(), h, mean and depth == 0, np.int32(depth), key))
     return backend.to_numpy(h).reshape(-1, *rbms[0].row_shape)
-
-
-def is_belief_network(layers: Sequence[Any]) -> bool:
-    try:
-        check_belief_network(layers)
-    except ValueError:
-        return False
-    return True

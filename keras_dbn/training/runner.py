@@ -1,7 +1,7 @@
 """Runs a model's `train_step` or `test_step` over blocks, with Keras callbacks around each."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,12 @@ Logs = dict[str, float]
 class Runner:
     """The compiled programs of one model, for as long as its `compile` settings and frozen weights hold."""
 
-    def __init__(self, model: Any, variables: backend.Variables) -> None:
+    def __init__(self, model: Any, variables: backend.Variables, signature: Hashable) -> None:
         self._model, self._variables = model, variables
         self._run: Callable[..., Any] = (
             backend.eagerly(self._run_block)
             if model.run_eagerly
-            else backend.compiled(self._run_block, variables, writes=True, jit=model.jit_compile)
+            else backend.compiled(self._run_block, variables, writes=True, jit=model.jit_compile, signature=signature)
         )
 
     def _run_block(

@@ -16,6 +16,7 @@ from keras_dbn.backend import Tensor
 from keras_dbn.inputs import checks
 from keras_dbn.inputs.rows import Rows, pad
 from keras_dbn.inputs.sources import Reader
+from keras_dbn.training import signatures
 from keras_dbn.units import Units
 from keras_dbn.weights import TiedWeights
 
@@ -119,7 +120,10 @@ class Servable(keras.Model):
         return keras.KerasTensor((x.shape[0], *gives), self.variable_dtype)
 
     def _make_program(self, part: str, units: Units) -> Callable[[np.ndarray], Tensor]:
-        return backend.compiled(lambda x: self._compute(x, part), self.weights)
+        signature = signatures.of_model(self, self._stack())
+        return backend.compiled(
+            lambda x: self._compute(x, part), self.weights, signature=signature and (signature, part)
+        )
 
     def require_built(self) -> None:
         """Raises unless the model has weights."""

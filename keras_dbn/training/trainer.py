@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import keras
@@ -11,7 +12,7 @@ from keras_dbn import backend, parts
 from keras_dbn.inputs import checks
 from keras_dbn.inputs.rows import Chunk, Rows, Survey
 from keras_dbn.inputs.sources import Reader, is_stream
-from keras_dbn.training import defaults
+from keras_dbn.training import defaults, signatures
 from keras_dbn.training.blocks import Feed
 from keras_dbn.training.runner import Logs, Runner
 from keras_dbn.training.steps import Steps
@@ -83,7 +84,6 @@ class Trainer(Steps):
                 jit_compile=backend.COMPILES_BY_DEFAULT if jit_compile == "auto" else jit_compile,
                 auto_scale_loss=False,
             )
-        self.steps_per_execution = 1  # for Keras's own `predict`
         self._runner = None
         self._log.settings = {
             "loss": loss,
@@ -124,9 +124,16 @@ class Trainer(Steps):
         key = repr((missing, frozen, self.input_units, self.jit_compile, self.run_eagerly, id(self.optimizer)))
         if self._runner is None or key != self._runner_key:
             own = [*self.weights, *self._state.variables.values(), *self.optimizer.variables]
-            self._runner, self._runner_key = Runner(self, own + self.metrics_variables), key
+            self._runner = Runner(self, own + self.metrics_variables, self._signature(missing))
+            self._runner_key = key
         self._missing = missing
         return self._runner
+
+    def _signature(self, missing: bool) -> Hashable:
+        model, optimizer = signatures.of_model(self, self._stack()), signatures.of_optimizer(self.optimizer)
+        if model is None or optimizer is None or self._log.loss or self._log.comparisons:
+            return None
+        return model, optimizer, tuple(self._log.measures), missing
 
     # Reading data.
 
@@ -226,10 +233,8 @@ class Trainer(Steps):
             raise ValueError(f"Every weight of `{self.name}` is frozen. Set `trainable = True` to fit it.")
         reader = self._reader(observed)
         rows, validation = read_split(reader, (x, y, sample_weight, observed), validation_data, validation_split)
-        if rows.endless and not steps_per_epoch:
-            raise ValueError("The dataset repeats for ever. Pass `steps_per_epoch`, or remove `.repeat()`.")
         batch_size = batch_size or rows.batch_size
-        limit = steps_per_epoch and steps_per_epoch * (batch_size or self.largest_default_batch)
+        limit = epoch_rows(rows, steps_per_epoch, batch_size or self.largest_default_batch)
         rows, validation, num_rows = self.prepare(rows, validation, limit)
         batch_size = min(batch_size or defaults.batch_size(num_rows, self.largest_default_batch), num_rows)
         steps = steps_per_epoch or math.ceil(num_rows / batch_size)
@@ -328,6 +333,13 @@ def read_split(reader: Reader, data: tuple[Any, ...], validation: Any, split: fl
         for side in (slice(cut), slice(cut, None))
     )
     return training, held_out
+
+
+def epoch_rows(rows: Rows, steps_per_epoch: int | None, batch_size: int) -> int | None:
+    """How many rows one epoch takes; None if it takes them all."""
+    if rows.endless and not steps_per_epoch:
+        raise ValueError("The dataset repeats for ever. Pass `steps_per_epoch`, or remove `.repeat()`.")
+    return steps_per_epoch and steps_per_epoch * batch_size
 
 
 def _is_due(epoch: int, frequency: int | list[int]) -> bool:

@@ -347,23 +347,15 @@ class FeatureVisualizer:
         index, chosen = self._select(layer, units)
         chosen = chosen[:36] if units is None else chosen
         panels = {"Activation maximisation": self.standardize(self.maximize(index, chosen))}
-        if _applies(self._belief_network, index):
+        if parts.passes(self._belief_network, index):
             panels["Mean of samples with the unit on"] = self.standardize(
                 self.sample(index, chosen, num_samples, "mean")
             )
-        if _applies(self._kernels, index):
+        if parts.passes(self._kernels, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
         if self._rows is not None:
             panels["Mean of the 9 top data rows"] = self.standardize(self.top_rows(index, chosen).mean(axis=1))
         return plots.panels(panels, labels=chosen, title=f"Layer {index}: {self.layers[index].name}")
-
-
-def _applies(requirement: Callable[[int], Any], index: int) -> bool:
-    try:
-        requirement(index)
-    except ValueError:
-        return False
-    return True
 
 
 def _row_shape(model: Any) -> tuple[int, ...] | None:

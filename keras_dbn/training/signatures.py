@@ -1,0 +1,58 @@
+"""Tells when two models would compile to the same program, so that only the first has to.
+
+Compiling takes longer than a small job, and a parameter search makes many alike models. A signature of
+None means that the model compiles alone, as any with code or state unknown to this module does.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import keras
+
+from keras_dbn import backend, parts
+from keras_dbn.training.defaults import DecayingAdam
+
+# A shared program keeps its first model's variables alive, and a large model hardly notices compiling.
+_MOST_WEIGHTS = 2**20
+_KNOWN_OPTIMIZERS = (DecayingAdam, keras.optimizers.Adam, keras.optimizers.SGD)
+_NOT_COMPILED_IN = {"name", "seed", "identity", "stop_training", "compiled", "built"}
+
+
+def _is_ours(value: Any) -> bool:
+    return type(value).__module__.startswith("keras_dbn.")
+
+
+def _is_patched(owner: Any) -> bool:
+    """Whether a method was replaced on the instance. Keras itself wraps `build`."""
+    return any(callable(value) and hasattr(type(owner), name) for name, value in vars(owner).items() if name != "build")
+
+
+def _settings(owner: Any) -> tuple[Any, ...]:
+    return tuple(
+        (name, value)
+        for name, value in sorted(vars(owner).items())
+        if isinstance(value, int | float | str | parts.Part) and name[0] != "_" and name not in _NOT_COMPILED_IN
+    )
+
+
+def of_model(model: keras.Model, levels: Sequence[Any]) -> Hashable:
+    """Covers the model's computations on its weights."""
+    owners, weights = [model, *levels], model.weights
+    custom = [weight.regularizer or weight.constraint for weight in weights if weight.regularizer or weight.constraint]
+    custom += [value for owner in owners for value in vars(owner).values() if isinstance(value, parts.Part)]
+    large = sum(math.prod(weight.shape) for weight in weights) > _MOST_WEIGHTS
+    if any(map(_is_patched, owners)) or large or backend.device_count(model) > 1 or not all(map(_is_ours, owners + custom)):
+        return None
+    return (
+        tuple((type(owner), owner.dtype_policy.name, owner.row_shape, _settings(owner)) for owner in owners),
+        tuple((weight.name, tuple(weight.shape), weight.trainable) for weight in weights),
+    )
+
+
+def of_optimizer(optimizer: keras.Optimizer) -> Hashable:
+    """Covers its update. The learning rate is a variable, so it may differ."""
+    has_rate_variable = any(variable is optimizer.learning_rate for variable in optimizer.variables)
+    if type(optimizer) not in _KNOWN_OPTIMIZERS or optimizer.weight_decay or not has_rate_variable:
+        return None
+    return type(optimizer), repr(optimizer.get_config() | {"name": None, "learning_rate": None})
