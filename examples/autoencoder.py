@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import keras_dbn as kd
 
 args = options(
-    __doc__, epochs=60, layers=[1000, 500, 250, 30], pretrain_epochs=5, untied=False, published_pretraining=False
+    __doc__, epochs=40, layers=[1000, 500, 250, 30], pretrain_epochs=5, untied=False, published_pretraining=False
 )
 data = kd.datasets.load(args.data)
 

@@ -148,3 +148,15 @@ def test_sparsity_pushes_each_bias_by_the_excess_activity(bits, kind):
         layer.set_weights([np.zeros((12, 4)), *layer.get_weights()[1:2], np.zeros(4), *layer.get_weights()[3:]])
         steps.append(gradient_of_one_step(layer, bits)[2])
     np.testing.assert_allclose(steps[1] - steps[0], 2 * (0.5 - 0.2), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["rbm", "autoencoder"])
+def test_bfloat16_gradients_are_the_float32_ones_rounded(bits, kind):
+    def gradient(dtype):
+        rbm = make_rbm(12, 4, 0.5, sampler=MEAN_FIELD, dtype=dtype)
+        if kind == "rbm":
+            return gradient_of_one_step(rbm, bits)
+        top = make_rbm(4, 4, 0.5, seed=1, dtype=dtype)
+        return gradient_of_one_step(kd.UnrolledAutoencoder([rbm, top], tied=False), bits)
+
+    assert_all_close(gradient("mixed_bfloat16"), gradient("float32"), 0.005)

@@ -147,7 +147,7 @@ def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, monkeypatch)
         ]
 
     on_cpu = every_hot_loop()
-    monkeypatch.setattr(kd.backend, "on_accelerator", lambda: True)
+    monkeypatch.setattr(kd.backend.basics, "on_accelerator", lambda: True)
     assert_same_weights(every_hot_loop(), on_cpu, 1e-4)
 
 
@@ -260,3 +260,16 @@ loss = model.fit(x, epochs=5, verbose=0).history["loss"]
 assert loss[-1] < loss[0] and model.predict(x).dtype == "float64"
 """
     run_python("-c", code, JAX_ENABLE_X64="1")
+
+
+@pytest.mark.parametrize("on_accelerator", [False, True])
+def test_a_large_rbm_logs_the_loss_of_its_current_weights_in_every_epoch(on_accelerator, monkeypatch):
+    monkeypatch.setattr(kd.backend.basics, "on_accelerator", lambda: on_accelerator)
+    x = np.tile(np.arange(300) % 3 == 0, (48, 1))
+    rbm = kd.RBMLayer(300, bias_initializer="zeros", seed=0)
+    rbm.compile(keras.optimizers.SGD(0.002))
+    history = rbm.fit(x, batch_size=16, epochs=4, validation_data=x, verbose=0).history
+    # All rows are the same, so an epoch's loss lies between the validation losses before and after it.
+    loss, after = np.array(history["loss"]), np.array(history["val_loss"])
+    assert (loss > after).all()
+    assert (loss[1:] <= after[:-1] + 1e-3).all()

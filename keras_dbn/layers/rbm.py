@@ -23,6 +23,7 @@ _CHAINS_FOR_MEAN = 10
 # Measuring the loss takes a matrix product that learning does not need. Layers with more weights than
 # this measure one row in eight while they train.
 _FULLY_MONITORED_WEIGHTS = 2**16
+_MONITORING_PERIOD = 8
 
 
 @parts.register
@@ -178,12 +179,19 @@ class RBMLayer(Pretrainable):
         return self.get_metrics_result()
 
     def _monitor_training(self, batch: list[Tensor], measures: dict[str, Tensor]) -> None:
+        def monitor(rows: int | None = None) -> None:
+            x, v, field, weight = (part[:rows] for part in batch)
+            self._monitor(x, v, field, weight, measures)
+
         if math.prod(self.kernel.shape) <= _FULLY_MONITORED_WEIGHTS:
-            self._monitor(*batch, measures)
-            return
-        rows = [part[: -(-part.shape[0] // 8)] for part in batch]
-        is_due = ops.logical_or(self._state.steps.value % 8 == 0, self._log.measures["loss"].count.value == 0)
-        backend.at_least_when(is_due, lambda: self._monitor(*rows, measures), self.metrics_variables)
+            monitor()
+        elif backend.branches_cheaply():
+            # Whole batches, since a product with a few rows still has to read all of the kernel.
+            is_first = self._log.measures["loss"].count.value == 0
+            is_due = ops.logical_or(is_first, self._state.steps.value % _MONITORING_PERIOD == 0)
+            backend.when(is_due, monitor, self.metrics_variables, self.weights)
+        else:
+            monitor(math.ceil(batch[0].shape[0] / _MONITORING_PERIOD))
 
     def _learn(self, machine: Machine, v: Tensor, phases: samplers.Phases, share: Tensor, model_share: Tensor) -> None:
         h = self.hidden.mean(phases.data_field)

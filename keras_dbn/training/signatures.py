@@ -5,13 +5,16 @@ None means that the model compiles alone, as any with code or state unknown to t
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_dbn import backend, parts
 from keras_dbn.training.defaults import DecayingAdam
+
+Signature = tuple[Any, ...] | None
 
 # A shared program keeps its first model's variables alive, and a large model hardly notices compiling.
 _MOST_WEIGHTS = 2**20
@@ -32,27 +35,40 @@ def _settings(owner: Any) -> tuple[Any, ...]:
     return tuple(
         (name, value)
         for name, value in sorted(vars(owner).items())
-        if isinstance(value, int | float | str | parts.Part) and name[0] != "_" and name not in _NOT_COMPILED_IN
+        if isinstance(value, int | float | str | np.generic | parts.Part)
+        and name[0] != "_"
+        and name not in _NOT_COMPILED_IN
     )
 
 
-def of_model(model: keras.Model, levels: Sequence[Any]) -> Hashable:
+def of_model(model: keras.Model, levels: Sequence[Any]) -> Signature:
     """Covers the model's computations on its weights."""
     owners, weights = [model, *levels], model.weights
-    custom = [weight.regularizer or weight.constraint for weight in weights if weight.regularizer or weight.constraint]
+    custom = [rule for weight in weights for rule in (weight.regularizer, weight.constraint) if rule]
     custom += [value for owner in owners for value in vars(owner).values() if isinstance(value, parts.Part)]
     large = sum(math.prod(weight.shape) for weight in weights) > _MOST_WEIGHTS
-    if any(map(_is_patched, owners)) or large or backend.device_count(model) > 1 or not all(map(_is_ours, owners + custom)):
+    if (
+        any(map(_is_patched, owners))
+        or large
+        or backend.is_distributed(model)
+        or not all(map(_is_ours, owners + custom))
+    ):
         return None
     return (
         tuple((type(owner), owner.dtype_policy.name, owner.row_shape, _settings(owner)) for owner in owners),
-        tuple((weight.name, tuple(weight.shape), weight.trainable) for weight in weights),
+        tuple(weight.trainable for weight in weights),
     )
 
 
-def of_optimizer(optimizer: keras.Optimizer) -> Hashable:
+def of_optimizer(optimizer: keras.Optimizer) -> Signature:
     """Covers its update. The learning rate is a variable, so it may differ."""
     has_rate_variable = any(variable is optimizer.learning_rate for variable in optimizer.variables)
-    if type(optimizer) not in _KNOWN_OPTIMIZERS or optimizer.weight_decay or not has_rate_variable:
+    # The config leaves out which weights `weight_decay` spares.
+    if (
+        type(optimizer) not in _KNOWN_OPTIMIZERS
+        or _is_patched(optimizer)
+        or optimizer.weight_decay
+        or not has_rate_variable
+    ):
         return None
     return type(optimizer), repr(optimizer.get_config() | {"name": None, "learning_rate": None})

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import keras
@@ -129,7 +128,7 @@ class Trainer(Steps):
         self._missing = missing
         return self._runner
 
-    def _signature(self, missing: bool) -> Hashable:
+    def _signature(self, missing: bool) -> signatures.Signature:
         model, optimizer = signatures.of_model(self, self._stack()), signatures.of_optimizer(self.optimizer)
         if model is None or optimizer is None or self._log.loss or self._log.comparisons:
             return None

@@ -1,0 +1,92 @@
+"""Alike models share compiled programs. That must save the compiling, and change nothing else."""
+
+import gc
+import weakref
+
+import keras
+import numpy as np
+import pytest
+from support import assert_same_weights, only_on
+
+import keras_dbn as kd
+from keras_dbn.training import signatures
+
+pytestmark = [only_on("tensorflow", "jax")]
+
+
+def trained(x, optimizer=None, metrics=None, change=lambda model: None, kind=kd.RBMLayer, **options):
+    model = kind(5, **({"seed": 0} | options))
+    model.build(x.shape)
+    model.compile(optimizer() if optimizer else keras.optimizers.SGD(0.1), metrics=metrics)
+    change(model)
+    model.fit(x, batch_size=20, verbose=0)
+    return model
+
+
+def test_an_alike_model_is_not_traced_and_uses_its_own_variables(bits, monkeypatch):
+    first = trained(bits)
+    before, codes = first.get_weights(), first.predict(bits)
+    settings = {"optimizer": lambda: keras.optimizers.SGD(0.3), "seed": 1, "name": "other"}
+    with monkeypatch.context() as patch:
+        patch.setattr(kd.RBMLayer, "train_step", lambda *_: pytest.fail("traced again"))
+        patch.setattr(kd.RBMLayer, "_compute", lambda *_: pytest.fail("traced again"))
+        second = trained(bits, **settings)
+        second_codes = second.predict(bits)
+    assert_same_weights(first, before)
+    np.testing.assert_array_equal(first.predict(bits), codes)
+
+    monkeypatch.setattr(signatures, "of_model", lambda *_: None)
+    alone = trained(bits, **settings)
+    assert_same_weights(second, alone)
+    np.testing.assert_array_equal(second_codes, alone.predict(bits))
+    assert second.history.history == alone.history.history
+
+
+class Doubled(kd.RBMLayer):
+    def train_step(self, data):
+        super().train_step(data)
+        return super().train_step(data)
+
+
+CHANGES = {
+    "numpy flag": {"centered": np.False_},
+    "sampler": {"sampler": kd.samplers.PCD(2)},
+    "sparsity": {"sparsity": 0.3},
+    "units": {"hidden": "spin"},
+    "precision": {"dtype": "mixed_bfloat16"},
+    "regularizer": {"kernel_regularizer": keras.regularizers.L2(0.5)},
+    "subclass": {"kind": Doubled},
+    "optimizer setting": {"optimizer": lambda: keras.optimizers.SGD(0.1, clipvalue=0.01)},
+    "schedule": {"optimizer": lambda: keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 3))},
+    "metric": {"metrics": ["free_energy"]},
+    "frozen weight": {"change": lambda model: setattr(model.hidden_bias, "trainable", False)},
+    "attribute set later": {"change": lambda model: setattr(model, "centered", False)},
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_model_that_differs_trains_as_it_would_alone(bits, change, monkeypatch):
+    trained(bits)
+    after_another = trained(bits, **CHANGES[change])
+    monkeypatch.setattr(signatures, "of_model", lambda *_: None)
+    alone = trained(bits, **CHANGES[change])
+    assert_same_weights(after_another, alone)
+    assert after_another.history.history == alone.history.history
+
+
+def test_sharing_outlives_the_first_model_and_does_not_hold_it(bits):
+    first = trained(bits, sparsity=0.123)
+    expected, reference = first.get_weights(), weakref.ref(first)
+    del first
+    gc.collect()
+    assert reference() is None
+    assert_same_weights(trained(bits, sparsity=0.123), expected)
+
+
+@only_on("tensorflow")
+def test_a_strategy_with_one_device_gives_the_same_model(bits):
+    import tensorflow as tf
+
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        mirrored = trained(bits)
+    assert_same_weights(mirrored, trained(bits), 1e-5)
