@@ -34,6 +34,7 @@ class Pretraining:
     """What `greedy_pretrain` trained. Available as `autoencoder.pretraining`; not saved with the model."""
 
     layers: list[Pretrainable]
+    """The trained layers, from the input upwards."""
     histories: dict[str, dict[str, list[float]]]
     """For each layer's name, its metrics by epoch."""
 

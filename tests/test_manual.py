@@ -16,7 +16,7 @@ EXAMPLES = [
     ("autoencoder", "--epochs 1 --layers 2 --pretrain-epochs 1 --published-pretraining --untied", "PCA: test error"),
     ("classifier", "--epochs 1 --layers 8 --pretrain-epochs 1 --labels 500", "none, 500 labels"),
     ("does_corruption_help", "--epochs 1 --units 8", "from noisy ones"),
-    ("does_pretraining_help", "--epochs 1 --layers 2 --pretrain-epochs 1", "Random start"),
+    ("does_pretraining_help", "--epochs 1 --layers 2 --pretrain-epochs 1", "Pretraining none"),
     ("fill_in_digits", "--epochs 1 --units 8", "per hidden pixel"),
     ("generate_digits", "--epochs 1 --units 30 --ais-steps 10", "reverse"),
     ("look_inside", "--epochs 1 --layers 8 4 --patches 300 --patch-size 4", "nine restarts"),

@@ -39,6 +39,7 @@ class DeepBeliefNetwork(Servable):
         super().__init__(**({"dtype": stack.dtype_policy(rbms)} | kwargs))
         check_belief_network(rbms)
         self.rbms = rbms
+        """The layers from the input upwards."""
         if rbms[0].built:
             self.build((None, *rbms[0].row_shape))
 

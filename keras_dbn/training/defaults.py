@@ -31,6 +31,7 @@ class DecayingAdam(keras.optimizers.Adam):
         self.warmup = parts.check_between("warmup", warmup, 0, 1)
         self.kernel_decay = parts.check_between("kernel_decay", kernel_decay, 0, np.inf)
         self.pace = self.add_variable((), "ones", name="pace")
+        """The current share of the peak rate, which `fit` sets at every step."""
 
     def pace_at(self, progress: np.ndarray) -> np.ndarray:
         """The share of the peak rate at `progress`, which runs from 0 to 1 over a `fit`."""

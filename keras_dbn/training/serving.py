@@ -45,6 +45,7 @@ class Servable(keras.Model):
     """A model whose `call(x, part=...)` selects one of several computations on the same weights."""
 
     default_part: ClassVar[str]
+    """What a plain call computes. @private"""
 
     def __init__(self, **kwargs: Any) -> None:
         # Only matrix products are rounded to the compute type; raw input must keep its precision.
@@ -126,7 +127,7 @@ class Servable(keras.Model):
         )
 
     def require_built(self) -> None:
-        """Raises unless the model has weights."""
+        """Raises unless the model has weights. @private"""
         if not self.built:
             raise ValueError(f"`{self.name}` has no weights yet. Call `fit` or `build` first.")
 

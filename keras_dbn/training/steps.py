@@ -41,6 +41,7 @@ class Steps(Servable):
     """
 
     optional_measures: ClassVar[tuple[str, ...]] = ("reconstruction_error",)
+    """The names that `compile` takes in `metrics`, besides Keras's own."""
 
     def __init__(self, seed: int | None = None, centered: bool = True, corruption: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -158,6 +159,7 @@ class Steps(Servable):
         self._state.steps.assign(self._state.steps + 1)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
+        """One update on one batch. Returns the metrics so far."""
         x, target, weight = self._unpack(data)
         share = self._shares(weight)
         # Differentiating a sum rather than a mean keeps float16 gradients clear of underflow.
@@ -178,6 +180,7 @@ class Steps(Servable):
         return self.get_metrics_result()
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
+        """Adds one batch to the metrics, without noise or learning."""
         x, target, weight = self._unpack(data)
         output, loss, *_ = self._round_trip(x, target, training=False)
         self._record(target, output, weight, {"loss": loss})

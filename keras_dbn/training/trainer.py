@@ -25,8 +25,11 @@ class Trainer(Steps):
 
     optimizer: Any
     takes_targets: ClassVar[bool] = True
+    """Whether `y` can be a reconstruction target. @private"""
     takes_missing: ClassVar[bool] = False
+    """Whether `observed` can mark gaps. @private"""
     largest_default_batch: ClassVar[int] = 100
+    """@private"""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -307,11 +310,12 @@ class Trainer(Steps):
         return _as_result(runner.run(True, next(self._feed(rows, count, 1, []).one_pass(None))), return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        """`evaluate` on the rows `x`."""
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
 
 def read_split(reader: Reader, data: tuple[Any, ...], validation: Any, split: float) -> tuple[Rows, Rows | None]:
-    """Training and validation rows from `(x, y, sample_weight, observed)`. A split takes the last rows."""
+    """Training and validation rows from `(x, y, sample_weight, observed)`. A split takes the last rows. @private"""
     x, y, weight, observed = data
     if validation is not None or not split:
         rows = reader.read(*data)
@@ -335,7 +339,7 @@ def read_split(reader: Reader, data: tuple[Any, ...], validation: Any, split: fl
 
 
 def epoch_rows(rows: Rows, steps_per_epoch: int | None, batch_size: int) -> int | None:
-    """How many rows one epoch takes; None if it takes them all."""
+    """How many rows one epoch takes; None if it takes them all. @private"""
     if rows.endless and not steps_per_epoch:
         raise ValueError("The dataset repeats for ever. Pass `steps_per_epoch`, or remove `.repeat()`.")
     return steps_per_epoch and steps_per_epoch * batch_size
