@@ -34,7 +34,7 @@ def test_error(layers, count):
     model.compile(keras.optimizers.Adam(schedule), loss, steps_per_execution=10)
     epochs = max(1, steps // -(-len(known) // 200))
     model.fit(x[known], np.eye(y.max() + 1)[y[known]], batch_size=200, epochs=epochs, verbose=0)
-    return np.mean(model.predict(x_test, batch_size=1000, verbose=0).argmax(axis=1) != y_test)
+    return np.mean(keras.ops.convert_to_numpy(model(x_test)).argmax(axis=1) != y_test)
 
 
 kinds = {

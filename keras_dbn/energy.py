@@ -80,11 +80,11 @@ class Machine(NamedTuple):
         Returns the last sample, and the conditional mean averaged over the last three quarters of the steps.
         """
         missing = ops.isnan(v)
-        burn_in = steps // 4
+        burn_in, noise_at = steps // 4, noise.by_step()
 
         def step(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             state, total = carry
-            draws = noise.at(i)
+            draws = noise_at(i)
             field = self.visible_field(self.sample_hidden(self.hidden_field(state), draws))
             total = total + ops.cast(i >= burn_in, v.dtype) * self.visible.mean(field)
             return ops.where(missing, self.visible.sample(field, draws), state), total

@@ -228,11 +228,11 @@ def _anneal(
     machine: Machine, v: Tensor, betas: Tensor, count: Tensor, call: Tensor, key: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Moves each chain through its row of `betas`. Returns the new states and the log-weights gained."""
-    source = Noise(key).at(call)
+    noise_at = Noise(key).at(call).by_step()
 
     def step(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         v, log_weight = carry
-        draws, field = source.at(i), machine.hidden_field(v)
+        draws, field = noise_at(i), machine.hidden_field(v)
         old, new = ops.take(betas, i, axis=0), ops.take(betas, i + 1, axis=0)
         log_weight += machine.free_energy_drop(v, field, old, new)
         return machine.sample_visible(machine.sample_hidden(field, draws, new), draws, new), log_weight

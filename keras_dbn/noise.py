@@ -7,6 +7,7 @@ same inside compiled loops, after a resume, on any number of devices and on ever
 
 import math
 import random
+from collections.abc import Callable
 
 import numpy as np
 from keras import ops
@@ -59,11 +60,20 @@ class Noise:
         self._draws += 1
         return self._salt + _signed(self._draws * _GOLDEN_RATIO)
 
+    def by_step(self) -> Callable[[Tensor], "Noise"]:
+        """A sequence of its own for each step of a loop. Call it outside the loop, whose body may be traced or run."""
+        loop_salt = self._next_salt()
+
+        def at(step: Tensor) -> Noise:
+            step = ops.cast(step, "int32")
+            salt = _hash(self._offset + step, loop_salt)
+            return Noise((self._offset + salt * _ROUNDS[0][1] + step, salt))
+
+        return at
+
     def at(self, step: Tensor) -> "Noise":
-        """A sequence of its own for one step of a loop."""
-        step = ops.cast(step, "int32")
-        salt = _hash(self._offset + step, self._next_salt())
-        return Noise((self._offset + salt * _ROUNDS[0][1] + step, salt))
+        """A sequence of its own for one step or stage."""
+        return self.by_step()(step)
 
     def integers(self, shape: tuple[int, ...]) -> Tensor:
         """Distinct 32-bit integers. Each replica gets its own rows of one global draw."""

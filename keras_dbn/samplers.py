@@ -59,7 +59,8 @@ class Sampler(parts.Part, abc.ABC):
         return machine.gibbs_step(chains, noise)
 
     def run(self, machine: Machine, chains: Tensor, steps: Tensor, noise: Noise) -> Tensor:
-        return backend.loop(steps, lambda i, state: self.step(machine, state, noise.at(i)), chains)
+        noise_at = noise.by_step()
+        return backend.loop(steps, lambda i, state: self.step(machine, state, noise_at(i)), chains)
 
 
 @parts.register
@@ -75,8 +76,10 @@ class CD(Sampler):
     sample_hidden: bool = True
 
     def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
+        noise_at = noise.by_step()
+
         def reconstruct(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            draws, field = noise.at(i), carry[1]
+            draws, field = noise_at(i), carry[1]
             h = machine.sample_hidden(field, draws) if self.sample_hidden else machine.hidden.mean(field)
             if self.sample_visible:
                 v = machine.sample_visible(h, draws)

@@ -44,12 +44,12 @@ def complete(machine: Machine, v: Tensor, steps: Tensor, chunk: Tensor, key: Ten
 @backend.compiled
 def clamp(machine: Machine, h: Tensor, held: Tensor, steps: Tensor, key: Tensor) -> Tensor:
     """Hidden states after Gibbs sampling with the entries of `held` that are not NaN kept fixed."""
-    noise = Noise(key).at(_CLAMPED)
+    noise_at = Noise(key).at(_CLAMPED).by_step()
 
     def hold(state: Tensor) -> Tensor:
         return ops.where(ops.isnan(held), state, held)
 
-    return backend.loop(steps, lambda i, state: hold(machine.gibbs_step(state, noise.at(i))), hold(h))
+    return backend.loop(steps, lambda i, state: hold(machine.gibbs_step(state, noise_at(i))), hold(h))
 
 
 @backend.compiled

@@ -145,16 +145,17 @@ class TiedWeights(keras.Layer):
         return self.hidden.mean(self.hidden_field(self.standardize(x)))
 
     def down(self, h: Tensor) -> Tensor:
-        """Visible means, in the data's units. @private"""
-        return self.restore(self.visible.mean(self.visible_field(h)))
+        """@private"""
+        return self.visible_mean(self.visible_field(h))
 
-    def down_with_losses(self, h: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """`down(h)` and its loss for each feature. Squared error is in units of the data's spread. @private"""
-        field = self.visible_field(h)
+    def visible_mean(self, field: Tensor) -> Tensor:
+        """In the data's units. @private"""
+        return self.restore(self.visible.mean(field))
+
+    def visible_losses(self, field: Tensor, target: Tensor) -> Tensor:
+        """For each feature. Squared error is in units of the data's spread. @private"""
         losses = self.visible.loss(self.standardize(target), field)
-        if self.is_standardized:
-            losses = losses * ops.exp(2 * self.visible_log_std)
-        return self.restore(self.visible.mean(field)), losses
+        return losses * ops.exp(2 * self.visible_log_std) if self.is_standardized else losses
 
     # Starting values from the data.
 

@@ -70,6 +70,18 @@ def test_encoder_to_onnx(images, autoencoder, tmp_path):
 
 
 @only_on("tensorflow")
+def test_a_bfloat16_model_exports_a_file_that_loads(bits, tmp_path):
+    import onnxruntime
+
+    rbm = make_rbm(12, 3, dtype="mixed_bfloat16")
+    rbm.export(tmp_path / "rbm.onnx", format="onnx", verbose=False)
+    runtime = onnxruntime.InferenceSession(tmp_path / "rbm.onnx")
+    codes = runtime.run(None, {runtime.get_inputs()[0].name: bits})[0]
+    np.testing.assert_allclose(codes, make_rbm(12, 3).predict(bits), atol=1e-5)
+    assert rbm.compute_dtype == "bfloat16"
+
+
+@only_on("tensorflow")
 def test_encoder_to_litert(images, autoencoder, tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from support import Enumerated, assert_same_weights, make_rbm
@@ -68,3 +69,12 @@ def test_bad_masks_are_refused(bits):
             rbm.impute(x, mask)
     with pytest.raises(ValueError, match="Only an `RBMLayer`"):
         kd.DenoisingDense(3).fit(bits, observed="nan")
+
+
+def test_a_callback_may_evaluate_complete_rows_during_a_fit_with_gaps(bits):
+    gappy = np.where(np.indices(bits.shape).sum(axis=0) % 4 > 0, bits, np.nan)
+    plain, watched = (kd.RBMLayer(4, seed=0) for _ in range(2))
+    watcher = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: watched.evaluate(bits, verbose=0))
+    watched.fit(gappy, observed="nan", epochs=2, callbacks=[watcher], verbose=0)
+    plain.fit(gappy, observed="nan", epochs=2, verbose=0)
+    assert_same_weights(watched, plain)

@@ -74,6 +74,25 @@ def test_a_model_that_differs_trains_as_it_would_alone(bits, change, monkeypatch
     assert after_another.history.history == alone.history.history
 
 
+def test_a_change_after_fit_has_begun_stays_with_its_model(bits):
+    def movement(freeze):
+        model = kd.UnrolledAutoencoder([4, 3], seed=0)
+        model.build(bits.shape)
+        before = model.get_weights()[0]
+        change = keras.callbacks.LambdaCallback(on_train_begin=lambda _: setattr(model.blocks[0], "trainable", False))
+        model.fit(bits, callbacks=[change] if freeze else [], verbose=0)
+        return np.abs(model.get_weights()[0] - before).max()
+
+    assert [movement(freeze) > 0 for freeze in (True, False, True)] == [False, True, False]
+
+
+def test_another_models_optimizer_is_refused(bits):
+    optimizer = keras.optimizers.Adam()
+    trained(bits, lambda: optimizer)
+    with pytest.raises(ValueError, match="Unknown variable"):
+        trained(bits, lambda: optimizer)
+
+
 def test_sharing_outlives_the_first_model_and_does_not_hold_it(bits):
     first = trained(bits, sparsity=0.123)
     expected, reference = first.get_weights(), weakref.ref(first)

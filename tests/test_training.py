@@ -273,3 +273,21 @@ def test_a_large_rbm_logs_the_loss_of_its_current_weights_in_every_epoch(on_acce
     loss, after = np.array(history["loss"]), np.array(history["val_loss"])
     assert (loss > after).all()
     assert (loss[1:] <= after[:-1] + 1e-3).all()
+
+
+def test_a_large_rbm_measures_the_same_batches_in_every_epoch():
+    x = np.random.default_rng(0).random((100, 260)) < np.linspace(0.05, 0.6, 100)[:, None]
+    rbm = kd.RBMLayer(256, seed=0)
+    rbm.compile(keras.optimizers.SGD(0.0), steps_per_execution=3)
+    losses = rbm.fit(x, batch_size=10, epochs=3, shuffle=False, verbose=0).history["loss"]
+    np.testing.assert_allclose(losses, rbm.evaluate(np.r_[x[:10], x[80:90]], verbose=0), rtol=1e-4)
+
+
+def test_loops_draw_the_same_noise_traced_or_run(bits):
+    runs = []
+    for options in [{}, {"run_eagerly": True, "jit_compile": False}]:
+        rbm = kd.RBMLayer(4, sampler=kd.samplers.CD(3), seed=0)
+        rbm.compile(**options)
+        rbm.fit(bits, observed=np.indices(bits.shape).sum(axis=0) % 4 > 0, batch_size=30, verbose=0)
+        runs.append(rbm)
+    assert_same_weights(*runs, 1e-5)

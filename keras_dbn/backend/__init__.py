@@ -13,7 +13,7 @@ from keras_dbn.backend.basics import (
     snapshot,
     to_numpy,
 )
-from keras_dbn.backend.control import branches_cheaply, input_gradient, loop, trip_count, weight_gradients, when
+from keras_dbn.backend.control import branches_cheaply, gradients, input_gradient, loop, trip_count, when
 from keras_dbn.backend.products import outer_products, product
 from keras_dbn.backend.programs import compiled, eagerly
 from keras_dbn.backend.replicas import (
@@ -41,6 +41,7 @@ __all__ = [
     "compiled",
     "device_count",
     "eagerly",
+    "gradients",
     "input_gradient",
     "is_distributed",
     "local_rows",
@@ -59,6 +60,5 @@ __all__ = [
     "to_numpy",
     "trip_count",
     "variable_scope",
-    "weight_gradients",
     "when",
 ]

@@ -67,34 +67,22 @@ def when(condition: Tensor, action: Callable[[], None], written: Variables, vari
     )
 
 
-def input_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """The gradient of the sum of `function(x)`."""
+def gradients(function: Callable[[list[Tensor]], tuple[Tensor, Any]], at: list[Tensor]) -> tuple[list[Tensor], Any]:
+    """The gradients of the scalar `function(at)[0]`, and `function(at)[1]`."""
     if NAME == "tensorflow":
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(x)
-            values = function(x)
-        return tape.gradient(values, x, unconnected_gradients="zero")
+            tape.watch(at)
+            value, extras = function(at)
+        return tape.gradient(value, at, unconnected_gradients="zero"), extras
     if NAME == "jax":
-        return jax.grad(lambda x: ops.sum(function(x)))(x)
+        return jax.grad(function, has_aux=True)(at)
     with torch.enable_grad():
-        x = x.detach().requires_grad_()
-        return torch.autograd.grad(function(x).sum(), x)[0]
+        at = [x.detach().requires_grad_() for x in at]
+        value, extras = function(at)
+        found = torch.autograd.grad(value, at, materialize_grads=True)
+    return list(found), keras.tree.map_structure(torch.Tensor.detach, extras)
 
 
-def weight_gradients(
-    function: Callable[[], tuple[Tensor, Any]], trained: Variables, variables: Variables
-) -> tuple[list[Tensor], Any]:
-    """Gradients of `function()[0]` for `trained`, and `function()[1]`, which may read any of `variables`."""
-    if NAME == "tensorflow":
-        with tf.GradientTape() as tape:
-            loss, extras = function()
-        return tape.gradient(loss, list(trained), unconnected_gradients="zero"), extras
-    if NAME == "jax":
-        current = [variable.value for variable in variables]
-        return jax.grad(
-            lambda values: with_values([*variables, *trained], [*current, *values], function)[0], has_aux=True
-        )([variable.value for variable in trained])
-    with torch.enable_grad():
-        loss, extras = function()
-        gradients = torch.autograd.grad(loss, [variable.value for variable in trained], materialize_grads=True)
-    return list(gradients), keras.tree.map_structure(torch.Tensor.detach, extras)
+def input_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The gradient of the sum of `function(x)`."""
+    return gradients(lambda at: (ops.sum(function(at[0])), ()), [x])[0][0]

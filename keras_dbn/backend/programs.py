@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
@@ -22,7 +22,7 @@ elif NAME == "torch":
     import torch
 
 
-_SHARED_SIGNATURES = 16
+_MOST_SHARED_PROGRAMS = 32
 
 
 def compiled(
@@ -31,31 +31,40 @@ def compiled(
     *,
     writes: bool = False,
     jit: bool | None = None,
-    signature: Hashable = None,
+    signature: Callable[[], Hashable] = lambda: None,
 ) -> Callable[..., Any]:
     """Turns `function` into one call to the device.
 
     Arrays and tensors among the arguments are traced. Anything else must be hashable, and each new value
-    gets a program of its own. `function` sees the current values of `variables` and, if `writes`, may
-    assign to them. Functions with an equal `signature` must differ only in which variables they use:
-    they share their programs.
+    or shape gets a program of its own. `function` sees the current values of `variables` and, if `writes`,
+    may assign to them.
+
+    `signature` is asked just before each trace. Functions that give the same answer, other than None, must
+    differ only in which variables they use, and share one program.
     """
     jit = basics.COMPILES_BY_DEFAULT if jit is None else jit
-    shapes = tuple((tuple(variable.shape), variable.dtype) for variable in variables)
-    programs = {} if signature is None else _shared_programs((signature, shapes, jit))
-    jobs: dict[Any, _Job] = {}
+    prepared: dict[Hashable, tuple[_Program, _Job]] = {}
 
     def call(*args: Any) -> Any:
         leaves = keras.tree.flatten(args)
         traced = [isinstance(leaf, np.ndarray | np.generic) or ops.is_tensor(leaf) for leaf in leaves]
         fixed = tuple(... if is_traced else leaf for leaf, is_traced in zip(leaves, traced, strict=True))
-        if fixed not in programs:
-            programs[fixed] = _PROGRAM_MAKERS[NAME](writes, jit, signature is not None)
-        if fixed not in jobs:
-            jobs[fixed] = _Job(function, variables, keras.tree.map_structure(lambda _: 0, args), fixed)
-        return programs[fixed](jobs[fixed], list(itertools.compress(leaves, traced)))
+        tensors = list(itertools.compress(leaves, traced))
+        key = fixed, _specs(tensors)
+        if key not in prepared:
+            if (shared_as := signature()) is None:
+                program = _MAKERS[NAME](writes, jit, shared=False)
+            else:
+                program = _shared_program((shared_as, key, _specs(variables)), writes, jit)
+            prepared[key] = program, _Job(function, variables, keras.tree.map_structure(lambda _: 0, args), fixed)
+        program, job = prepared[key]
+        return program(job, tensors)
 
     return call
+
+
+def _specs(tensors: Sequence[Tensor]) -> Hashable:
+    return tuple((tuple(tensor.shape), keras.backend.standardize_dtype(tensor.dtype)) for tensor in tensors)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,24 +85,24 @@ class _Job:
 _Program = Callable[[_Job, list[Tensor]], Any]
 
 
-@functools.lru_cache(_SHARED_SIGNATURES)
-def _shared_programs(key: Hashable) -> dict[Any, _Program]:
-    return {}
+@functools.lru_cache(_MOST_SHARED_PROGRAMS)
+def _shared_program(key: Hashable, writes: bool, jit: bool) -> _Program:
+    return _MAKERS[NAME](writes, jit, shared=True)
 
 
 def _tensorflow_program(writes: bool, jit: bool, shared: bool) -> _Program:
-    graphs: dict[Any, tuple[Any, list[int | None]]] = {}
+    trace: tuple[Any, list[int | None]] | None = None
 
     def run(job: _Job, arrays: list[Tensor]) -> Any:
+        nonlocal trace
         tensors = [tf.convert_to_tensor(array) for array in arrays]
-        specs = tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors)
-        if specs not in graphs:
-            # A function for each shape: TensorFlow would warn of retracing one.
-            traced = tf.function(lambda tensors: job.run(tensors), jit_compile=jit, autograph=False)
-            graph = traced.get_concrete_function([tf.TensorSpec(*spec) for spec in specs])
+        if trace is None:
+            # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
+            function = tf.function(lambda tensors: job.run(tensors), jit_compile=jit, autograph=False)
+            graph = function.get_concrete_function([tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors])
             places = {id(variable.value.handle): i for i, variable in enumerate(job.variables if shared else ())}
-            graphs[specs] = graph, [places.get(id(capture)) for capture in graph.captured_inputs]
-        graph, sources = graphs[specs]
+            trace = graph, [places.get(id(capture)) for capture in graph.captured_inputs]
+        graph, sources = trace
         if not shared:
             return graph(tensors)
         captures = [
@@ -134,7 +143,7 @@ def _torch_program(writes: bool, jit: bool, shared: bool) -> _Program:
     return torch.no_grad()(lambda job, tensors: run(job, [ops.convert_to_tensor(t) for t in tensors]))
 
 
-_PROGRAM_MAKERS = {"tensorflow": _tensorflow_program, "jax": _jax_program, "torch": _torch_program}
+_MAKERS = {"tensorflow": _tensorflow_program, "jax": _jax_program, "torch": _torch_program}
 
 
 def eagerly(function: Callable[..., Any]) -> Callable[..., Any]:

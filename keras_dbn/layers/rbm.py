@@ -150,7 +150,7 @@ class RBMLayer(Pretrainable):
 
     def _visible_states(self, x: Tensor, machine: Machine, noise: Noise) -> Tensor:
         v = self.standardize(x)
-        return machine.complete(v, _COMPLETION_STEPS, noise)[0] if self._missing else v
+        return machine.complete(v, _COMPLETION_STEPS, noise)[0] if self._batch.has_gaps else v
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         """One update along the closed-form gradient of mean F(data) - mean F(model samples)."""
@@ -173,22 +173,21 @@ class RBMLayer(Pretrainable):
             data_energy = ops.sum(share * machine.free_energy(v, phases.data_field))
             model_energy = ops.sum(model_share * machine.free_energy(phases.model_visible, phases.model_field))
             measures["free_energy_gap"] = backend.sum_over_replicas(data_energy - model_energy)
-        self._monitor_training([x, v, phases.data_field, weight], measures)
+        self._track(measures, weight)
+        self._monitor_training([x, v, phases.data_field, weight])
 
         self._learn(machine, v, phases, share, model_share)
         return self.get_metrics_result()
 
-    def _monitor_training(self, batch: list[Tensor], measures: dict[str, Tensor]) -> None:
+    def _monitor_training(self, batch: list[Tensor]) -> None:
         def monitor(rows: int | None = None) -> None:
-            x, v, field, weight = (part[:rows] for part in batch)
-            self._monitor(x, v, field, weight, measures)
+            self._monitor(*(part[:rows] for part in batch))
 
         if math.prod(self.kernel.shape) <= _FULLY_MONITORED_WEIGHTS:
             monitor()
         elif backend.branches_cheaply():
             # Whole batches, since a product with a few rows still has to read all of the kernel.
-            is_first = self._log.measures["loss"].count.value == 0
-            is_due = ops.logical_or(is_first, self._state.steps.value % _MONITORING_PERIOD == 0)
+            is_due = ops.equal(self._batch.number % _MONITORING_PERIOD, 0)
             backend.when(is_due, monitor, self.metrics_variables, self.weights)
         else:
             monitor(math.ceil(batch[0].shape[0] / _MONITORING_PERIOD))
@@ -221,16 +220,18 @@ class RBMLayer(Pretrainable):
     def test_step(self, data: Any) -> dict[str, Tensor]:
         x, _, weight = self._unpack(data)
         v = self._visible_states(x, self.machine(), Noise(self._state.key.value))
-        self._monitor(x, v, self.hidden_field(v), weight, {})
+        self._monitor(x, v, self.hidden_field(v), weight)
         return self.get_metrics_result()
 
-    def _monitor(self, x: Tensor, v: Tensor, field: Tensor, weight: Tensor, measures: dict[str, Tensor]) -> None:
-        output, losses = self.down_with_losses(self.hidden.mean(field), x)
-        if self._missing:
+    def _monitor(self, x: Tensor, v: Tensor, field: Tensor, weight: Tensor) -> None:
+        field = self.visible_field(self.hidden.mean(field))
+        output, losses = self.visible_mean(field), self.visible_losses(field, x)
+        if self._batch.has_gaps:
             losses, x = ops.where(ops.isnan(x), ops.zeros_like(x), losses), ops.where(ops.isnan(x), output, x)
+        measures = {"loss": ops.sum(losses, axis=1)}
         if "free_energy" in self._log.measures:
-            measures = measures | {"free_energy": self._free_energy(self.restore(v))}
-        self._record(x, output, weight, measures | {"loss": ops.sum(losses, axis=1)})
+            measures["free_energy"] = self._free_energy(self.restore(v))
+        self._record(x, output, weight, measures)
 
     # Using the model.
 

@@ -1,10 +1,11 @@
 """Inference: a model's named computations on any kind of data, and their export."""
 
+import contextlib
 import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -39,6 +40,19 @@ def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = 
             for x, _, _ in rows.read(size, None)
         ]
     )
+
+
+@contextlib.contextmanager
+def _at_full_precision(levels: Sequence[TiedWeights]) -> Iterator[None]:
+    """For the ONNX and LiteRT runtimes, which cannot load bfloat16 products."""
+    policies = [level.dtype_policy for level in levels]
+    for level in levels:
+        level.dtype_policy = level.variable_dtype
+    try:
+        yield
+    finally:
+        for level, policy in zip(levels, policies, strict=True):
+            level.dtype_policy = policy
 
 
 class Servable(keras.Model):
@@ -121,10 +135,11 @@ class Servable(keras.Model):
         return keras.KerasTensor((x.shape[0], *gives), self.variable_dtype)
 
     def _make_program(self, part: str, units: Units) -> Callable[[np.ndarray], Tensor]:
-        signature = signatures.of_model(self, self._stack())
-        return backend.compiled(
-            lambda x: self._compute(x, part), self.weights, signature=signature and (signature, part)
-        )
+        def signature() -> signatures.Signature:
+            model = signatures.of_model(self, self._stack())
+            return model and (model, part)
+
+        return backend.compiled(lambda x: self._compute(x, part), self.weights, signature=signature)
 
     def require_built(self) -> None:
         """Raises unless the model has weights. @private"""
@@ -233,8 +248,9 @@ class Servable(keras.Model):
         if format != "tf_saved_model":
             x = keras.Input(batch_shape=served_signature[0].shape, dtype=served_signature[0].dtype)
             plain = keras.Model(x, face(x))
-            plain(ops.zeros((1, *x.shape[1:]), x.dtype))  # Keras exports only what has been called
-            plain.export(os.fspath(filepath), format, input_signature=served_signature, **kwargs)
+            with _at_full_precision(self._stack()):
+                plain(ops.zeros((1, *x.shape[1:]), x.dtype))  # Keras exports only what has been called
+                plain.export(os.fspath(filepath), format, input_signature=served_signature, **kwargs)
             return
         if not backend.EXPORTS_SAVED_MODEL:
             raise ValueError(

@@ -15,6 +15,7 @@ from keras_dbn import backend, parts
 from keras_dbn.training.defaults import DecayingAdam
 
 Signature = tuple[Any, ...] | None
+_Scalar = int | float | str | np.generic
 
 # A shared program keeps its first model's variables alive, and a large model hardly notices compiling.
 _MOST_WEIGHTS = 2**20
@@ -35,9 +36,7 @@ def _settings(owner: Any) -> tuple[Any, ...]:
     return tuple(
         (name, value)
         for name, value in sorted(vars(owner).items())
-        if isinstance(value, int | float | str | np.generic | parts.Part)
-        and name[0] != "_"
-        and name not in _NOT_COMPILED_IN
+        if isinstance(value, _Scalar | parts.Part) and name[0] != "_" and name not in _NOT_COMPILED_IN
     )
 
 
@@ -62,13 +61,12 @@ def of_model(model: keras.Model, levels: Sequence[Any]) -> Signature:
 
 def of_optimizer(optimizer: keras.Optimizer) -> Signature:
     """Covers its update. The learning rate is a variable, so it may differ."""
-    has_rate_variable = any(variable is optimizer.learning_rate for variable in optimizer.variables)
-    # The config leaves out which weights `weight_decay` spares.
-    if (
-        type(optimizer) not in _KNOWN_OPTIMIZERS
-        or _is_patched(optimizer)
-        or optimizer.weight_decay
-        or not has_rate_variable
-    ):
+    if type(optimizer) not in _KNOWN_OPTIMIZERS or _is_patched(optimizer):
         return None
-    return type(optimizer), repr(optimizer.get_config() | {"name": None, "learning_rate": None})
+    if not any(variable is optimizer.learning_rate for variable in optimizer.variables):
+        return None
+    config = optimizer.get_config() | {"name": None, "learning_rate": None}
+    # The config leaves out which weights `weight_decay` spares.
+    if optimizer.weight_decay or not all(isinstance(value, _Scalar | None) for value in config.values()):
+        return None
+    return type(optimizer), tuple(config.items())

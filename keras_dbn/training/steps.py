@@ -14,6 +14,7 @@ from keras_dbn.backend import Tensor
 from keras_dbn.training import centering
 from keras_dbn.training.serving import Servable
 from keras_dbn.training.state import TrainingState
+from keras_dbn.weights import TiedWeights
 
 
 @dataclasses.dataclass
@@ -24,6 +25,16 @@ class _Log:
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     measures: dict[str, keras.metrics.Mean] = dataclasses.field(default_factory=dict)
     comparisons: list[keras.Metric] = dataclasses.field(default_factory=list)
+    built_optimizer: bool = False
+
+
+@dataclasses.dataclass
+class Batch:
+    """What the running loop knows of the current batch, besides its data."""
+
+    has_gaps: bool = False
+    number: Tensor = 0
+    """Counted from the start of the epoch."""
 
 
 class _RoundTrip(NamedTuple):
@@ -47,7 +58,7 @@ class Steps(Servable):
         super().__init__(**kwargs)
         self.seed = None if seed is None else noise.resolve_seed(seed)
         self.centered, self.corruption = centered, corruptions.get(corruption)
-        self._log = _Log()
+        self._log, self._batch = _Log(), Batch()
 
     def _learned_weights(self) -> list[keras.Variable]:
         """The weights that training changes unless they are frozen."""
@@ -84,15 +95,17 @@ class Steps(Servable):
         return [metric for metric in self.metrics if training or metric.name not in self._training_only_measures()]
 
     def _record(self, target: Tensor, output: Tensor, weight: Tensor, measures: dict[str, Tensor]) -> None:
-        """Adds one batch to the metrics. Each of `measures` is a value for each row, or for all of them."""
-        measures = measures | {"loss": measures["loss"] + self._penalty()}
-        for name, tracker in self._log.measures.items():
-            if name == "reconstruction_error":
-                tracker.update_state(ops.sum(ops.square(target - output), axis=1), weight)
-            elif name in measures:
-                tracker.update_state(ops.broadcast_to(measures[name], weight.shape), weight)
+        """Adds one batch's reconstruction, and `measures` of it, to the metrics."""
+        if "reconstruction_error" in self._log.measures:
+            measures = measures | {"reconstruction_error": ops.sum(ops.square(target - output), axis=1)}
+        self._track(measures | {"loss": measures["loss"] + self._penalty()}, weight)
         for metric in self._log.comparisons:
             metric.update_state(target, output, weight)
+
+    def _track(self, measures: dict[str, Tensor], weight: Tensor) -> None:
+        """Each of `measures` is a value for each row, or one for all of them."""
+        for name, value in measures.items():
+            self._log.measures[name].update_state(ops.broadcast_to(value, weight.shape), weight)
 
     # Steps.
 
@@ -125,22 +138,23 @@ class Steps(Servable):
         """A term to descend, but not to log, given the top level's hidden field."""
         return 0.0
 
-    def _round_trip(self, x: Tensor, target: Tensor, training: bool) -> _RoundTrip:
-        levels, inputs = self._stack(), []
+    def _round_trip(self, x: Tensor, target: Tensor, training: bool, nudges: Sequence[Tensor] = ()) -> _RoundTrip:
+        """`nudges` are added to the fields in the order they are computed."""
+        levels, inputs, nudge = self._stack(), [], iter(nudges)
         for level in levels:
             v = level.standardize(x)
             if training and level is levels[0]:
                 v = self._corrupt(v, self._state.step_noise())
             inputs.append([v])
-            field = level.hidden_field(v)
-            x = level.hidden.mean(field)
-        for index in range(len(levels) - 1, 0, -1):
-            inputs[index].append(x)
-            x = levels[index].down(x)
-        inputs[0].append(x)
-        output, losses = levels[0].down_with_losses(x, target)
-        loss = ops.sum(losses, axis=1) if self._log.loss is None else self._given_loss(self._log.loss, target, output)
-        return _RoundTrip(output, loss, field, inputs)
+            code_field = level.hidden_field(v) + next(nudge, 0)
+            x = level.hidden.mean(code_field)
+        for level, taken in zip(reversed(levels), reversed(inputs), strict=True):
+            taken.append(x)
+            field = level.visible_field(x) + next(nudge, 0)
+            x = level.visible_mean(field)
+        if self._log.loss is None:
+            return _RoundTrip(x, ops.sum(levels[0].visible_losses(field, target), axis=1), code_field, inputs)
+        return _RoundTrip(x, self._given_loss(self._log.loss, target, x), code_field, inputs)
 
     def _given_loss(self, function: Callable[[Tensor, Tensor], Tensor], target: Tensor, output: Tensor) -> Tensor:
         loss = function(*(ops.reshape(part, (-1, *self.row_shape)) for part in (target, output)))
@@ -165,16 +179,21 @@ class Steps(Servable):
         # Differentiating a sum rather than a mean keeps float16 gradients clear of underflow.
         scale = x.shape[0] * (1 if self._log.loss is None else x.shape[1]) if self.compute_dtype == "float16" else 1
 
-        def objective() -> tuple[Tensor, Any]:
-            trip = self._round_trip(x, target, training=True)
+        def objective(nudges: list[Tensor]) -> tuple[Tensor, Any]:
+            trip = self._round_trip(x, target, True, nudges)
             return (ops.sum(trip.loss * share) + self._activity_penalty(trip.code_field, share)) * scale, trip
 
-        trained = [variable for variable in self._learned_weights() if variable.trainable]
-        readable = [*self.weights, *self._state.variables.values()]
-        gradients, (output, loss, _, inputs) = backend.weight_gradients(objective, trained, readable)
+        # Differentiating for the fields, not the weights, lets one product cover both uses of a tied kernel.
+        levels = self._stack()
+        widths = [level.units for level in levels] + [level.kernel.shape[0] for level in reversed(levels)]
+        zeros = [ops.zeros((ops.shape(x)[0], width), x.dtype) for width in widths]
+        errors, (output, loss, _, inputs) = backend.gradients(objective, zeros)
+        gradients: dict[int, Tensor] = {}
+        for index, (level, (v, h)) in enumerate(zip(levels, inputs, strict=True)):
+            gradients |= _weight_gradients(level, v, errors[index], h, errors[-1 - index])
         self._record(target, output, weight, {"loss": loss})
         self._update(
-            {id(variable): gradient / scale for variable, gradient in zip(trained, gradients, strict=True)},
+            {key: gradient / scale for key, gradient in gradients.items()},
             [[self._batch_mean(values, share) for values in level] for level in inputs],
         )
         return self.get_metrics_result()
@@ -203,3 +222,15 @@ class Steps(Servable):
     def get_config(self) -> dict[str, Any]:
         corruption = keras.saving.serialize_keras_object(self.corruption)
         return super().get_config() | {"seed": self.seed, "centered": self.centered, "corruption": corruption}
+
+
+def _weight_gradients(
+    level: TiedWeights, v: Tensor, up_error: Tensor, h: Tensor, down_error: Tensor
+) -> dict[int, Tensor]:
+    """By the weights' `id`, from what a level took in each way and the gradients of the fields that it gave."""
+    gradients = {id(level.hidden_bias): ops.sum(up_error, axis=0), id(level.visible_bias): ops.sum(down_error, axis=0)}
+    if level.down_kernel() is level.kernel:
+        factors = {id(level.kernel): (ops.concatenate([v, down_error]), ops.concatenate([up_error, h]))}
+    else:
+        factors = {id(level.kernel): (v, up_error), id(level.down_kernel()): (down_error, h)}
+    return gradients | {key: backend.outer_products(*pair, level.compute_dtype) for key, pair in factors.items()}

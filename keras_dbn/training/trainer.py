@@ -1,5 +1,6 @@
 """`compile`, `fit` and `evaluate` for models that learn to reproduce their input."""
 
+import functools
 import math
 import warnings
 from typing import Any, ClassVar
@@ -35,7 +36,6 @@ class Trainer(Steps):
         super().__init__(**kwargs)
         self._runner: Runner | None = None
         self._runner_key = ""
-        self._missing = False
         self.examples: np.ndarray | None = None
         """The first rows of the latest training data, for callbacks to draw. Never saved. @private"""
 
@@ -117,6 +117,7 @@ class Trainer(Steps):
         if not self.optimizer.built:
             with backend.variable_scope(self):
                 self.optimizer.build(self._learned_weights())
+            self._log.built_optimizer = True
 
     def _get_runner(self, missing: bool) -> Runner:
         if not self.compiled:
@@ -126,14 +127,15 @@ class Trainer(Steps):
         key = repr((missing, frozen, self.input_units, self.jit_compile, self.run_eagerly, id(self.optimizer)))
         if self._runner is None or key != self._runner_key:
             own = [*self.weights, *self._state.variables.values(), *self.optimizer.variables]
-            self._runner = Runner(self, own + self.metrics_variables, self._signature(missing))
+            signature = functools.partial(self._signature, missing)
+            self._runner = Runner(self, own + self.metrics_variables, self._batch, missing, signature)
             self._runner_key = key
-        self._missing = missing
         return self._runner
 
     def _signature(self, missing: bool) -> signatures.Signature:
         model, optimizer = signatures.of_model(self, self._stack()), signatures.of_optimizer(self.optimizer)
-        if model is None or optimizer is None or self._log.loss or self._log.comparisons:
+        # Keras notices that an optimizer belongs to another model only while tracing.
+        if not (model and optimizer and self._log.built_optimizer) or self._log.loss or self._log.comparisons:
             return None
         return model, optimizer, tuple(self._log.measures), missing
 
