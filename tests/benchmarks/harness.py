@@ -8,6 +8,8 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
+from keras_dbn.backend import programs
+
 OURS = "keras_dbn"
 ROUNDS = 3
 
@@ -19,6 +21,11 @@ class Case:
     name: str
     contenders: dict[str, Callable]
     flops: float = 0
+
+
+def forget_programs():
+    """Makes the next new model compile, as the first of its kind in a process does."""
+    programs._shared_program.cache_clear()
 
 
 def seconds(call):
@@ -37,6 +44,7 @@ def matrix_product_rate():
 
 
 def measure(case, peak_rate, with_peers=True):
+    forget_programs()
     calls = {}
     for name, set_up in case.contenders.items():
         try:

@@ -123,8 +123,10 @@ def keras_autoencoder(visible, widths, activation="relu", optimizer="adam", nois
     return model
 
 
-def keras_fit(x, widths, batch, epochs, noise=0.0):
+def keras_fit(x, widths, batch, epochs, noise=0.0, dtype="float32"):
+    keras.config.set_dtype_policy(dtype)
     model = keras_autoencoder(x.shape[1], widths, noise=noise)
+    keras.config.set_dtype_policy("float32")
     return lambda: model.fit(x, x, batch_size=batch, epochs=epochs, verbose=0)
 
 

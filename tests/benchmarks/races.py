@@ -6,7 +6,7 @@ from functools import partial
 import keras
 import numpy as np
 import peers
-from harness import OURS
+from harness import OURS, forget_programs
 
 import keras_dbn as kd
 
@@ -19,11 +19,23 @@ def timed(function, *args, **kwargs):
 def first_to_reach(name, attempts, is_good):
     """Runs `attempts`, which are ordered by cost, until one is good enough. Only that attempt's time counts."""
     for setting, attempt in attempts.items():
+        forget_programs()
         quality, seconds = attempt()
         print(f"  {name}, {setting}: {quality:.2f} in {seconds:.1f} s", flush=True)
         if is_good(quality):
             break
     return {"contender": name, "setting": setting, "quality": quality, "seconds": seconds, "reached": is_good(quality)}
+
+
+def run(race, options):
+    """`race` gives each contender's attempts, and the test of quality."""
+    attempts, is_good = race(options)
+    results = [first_to_reach(name, attempts[name], is_good) for name in ([OURS] if options.no_peers else attempts)]
+    for peer in results[1:]:
+        print(f"  {peer['seconds'] / results[0]['seconds']:.1f}x sooner than {peer['contender']}")
+    if unreached := [side["contender"] for side in results if not side["reached"]]:
+        print(f"  never reached by {unreached}")
+    return results
 
 
 def likelihood(options):
@@ -51,7 +63,7 @@ def likelihood(options):
         OURS: {f"{n} epochs": partial(ours, n) for n in (2, 3, 4, 5, 7, 10)},
         "scikit-learn": {f"{n} epochs, rate {rate}": partial(theirs, n, rate) for n, rate in settings},
     }
-    return [first_to_reach(name, each, lambda nats: nats > -101) for name, each in attempts.items()]
+    return attempts, lambda nats: nats > -101
 
 
 def reconstruction(options):
@@ -74,10 +86,11 @@ def reconstruction(options):
         rebuilt = 1 / (1 + np.exp(-model.predict(x_test, batch_size=1000, verbose=0).clip(-30)))
         return float(np.square(rebuilt - x_test).sum(axis=1).mean()), seconds
 
-    return [
-        first_to_reach(name, {f"{n} epochs": partial(run, n) for n in epochs}, lambda error: error < 3)
-        for name, run, epochs in [(OURS, ours, [6, 8, 10, 13, 17]), ("Keras, ReLU", theirs, [20, 30, 45])]
-    ]
+    attempts = {
+        OURS: {f"{n} epochs": partial(ours, n) for n in (6, 8, 10, 13, 17)},
+        "Keras, ReLU": {f"{n} epochs": partial(theirs, n) for n in (20, 30, 45)},
+    }
+    return attempts, lambda error: error < 3
 
 
 def visualizer(options):
@@ -108,7 +121,7 @@ def visualizer(options):
         OURS: {f"{n} steps": partial(ours, n) for n in budgets},
         "tf-keras-vis": {f"{n} steps, rate {r}": partial(theirs, n, r) for n in budgets for r in (0.3, 1.0, 3.0)},
     }
-    return [first_to_reach(name, each, lambda value: value >= target) for name, each in attempts.items()]
+    return attempts, lambda value: value >= target
 
 
 RACES = {f"race_{race.__name__}": race for race in (likelihood, reconstruction, visualizer)}

@@ -10,12 +10,12 @@ import defaults
 import harness
 import keras
 import memory
-from races import RACES
+import races
 from throughput import SUITES
 
 from keras_dbn import backend
 
-names = [*SUITES, "memory", "defaults", *RACES]
+names = [*SUITES, "memory", "defaults", *races.RACES]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"any of {names} (default: all that need no real data)")
 parser.add_argument("--json", type=Path, default=Path(f"results/benchmark_{backend.NAME}.json"))
@@ -44,13 +44,8 @@ for name in options.suites or [*SUITES, "memory"]:
         for case in SUITES[name]():
             report[name].append(harness.measure(case, peak_rate, not options.no_peers))
             print(harness.table_row(report[name][-1]), flush=True)
-    elif name in RACES:
-        ours, peer = report[name] = RACES[name](options)
-        unreached = [side["contender"] for side in (ours, peer) if not side["reached"]]
-        print(
-            f"  {peer['seconds'] / ours['seconds']:.1f}x sooner"
-            + (f"; never reached by {unreached}" if unreached else "")
-        )
+    elif name in races.RACES:
+        report[name] = races.run(races.RACES[name], options)
     elif name == "defaults":
         report[name] = defaults.measure(options)
     else:

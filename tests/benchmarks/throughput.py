@@ -8,7 +8,7 @@ from functools import partial
 import keras
 import numpy as np
 import peers
-from harness import OURS, Case
+from harness import OURS, Case, forget_programs
 
 import keras_dbn as kd
 from keras_dbn import backend
@@ -102,37 +102,48 @@ def training():
     }
     yield Case(f"`DenoisingDense`, {steps}", contenders, 5 * PRODUCT * rows)
     weights = sum(a * b for a, b in zip([VISIBLE, *WIDTHS], WIDTHS, strict=False))
-    contenders = {
-        OURS: lambda: fitting(kd.UnrolledAutoencoder(WIDTHS), x, 250, SCALE),
-        "Keras": partial(peers.keras_fit, x, WIDTHS, 250, SCALE),
-    }
-    yield Case(
-        f"Fine-tuning 784-1000-500-250-30, {40 * SCALE} steps",
-        contenders,
-        (12 * weights - 2e3 * VISIBLE) * len(x) * SCALE,
-    )
+    for dtype in ("float32", "mixed_bfloat16"):
+        contenders = {
+            OURS: lambda dtype=dtype: fitting(kd.UnrolledAutoencoder(WIDTHS, dtype=dtype), x, 250, SCALE),
+            "Keras": partial(peers.keras_fit, x, WIDTHS, 250, SCALE, dtype=dtype),
+        }
+        name = f"Fine-tuning 784-1000-500-250-30, {dtype}, {40 * SCALE} steps"
+        yield Case(name, contenders, (12 * weights - 2e3 * VISIBLE) * len(x) * SCALE)
+
+
+def compiling(job, *args, **kwargs):
+    def call():
+        forget_programs()
+        job(*args, **kwargs)
+
+    return call
 
 
 def whole_jobs():
-    """Each call makes new models, so compiling is inside the time."""
+    """Each call makes new models. Compiling is inside the time, unless the job is a repeat of an alike one."""
     digits = kd.datasets.load("digits").x_train.reshape(-1, 64)
     for name, x, widths, batch, epochs in [
         ("digits", digits, [128, 64, 8], 15, 10),
         ("784-500-250", bits(20_000), [500, 250], 100, 3),
     ]:
+        job = partial(kd.greedy_pretrain, widths, x, epochs, batch_size=batch, verbose=0)
         contenders = {
-            OURS: partial(partial, kd.greedy_pretrain, widths, x, epochs, batch_size=batch, verbose=0),
+            OURS: partial(compiling, job),
             "learnergy": partial(peers.learnergy_stack, x, widths, batch, epochs),
         }
         yield Case(f"`greedy_pretrain`, {name}, {epochs} epochs", contenders)
+        if x is digits:
+            yield Case("The same, repeated", contenders | {OURS: partial(partial, job)})
     for name, x, hidden, epochs in [("digits", digits, 100, 10), ("784x500", bits(20_000), HIDDEN, 4)]:
         ours = RBMTransformer(hidden, learning_rate=peers.RATE, batch_size=100, n_iter=epochs, sampler="pcd")
         contenders = {
-            OURS: partial(partial, ours.fit, x),
+            OURS: partial(compiling, ours.fit, x),
             "scikit-learn": partial(peers.sklearn_fit, x, hidden, 100, epochs),
         }
         yield Case(f"`RBMTransformer.fit`, {name}, {epochs} epochs", contenders)
-    yield Case("`AutoencoderTransformer.fit`, digits", {OURS: partial(partial, AutoencoderTransformer().fit, digits)})
+        if x is digits:
+            yield Case("The same, repeated", contenders | {OURS: partial(partial, ours.fit, x)})
+    yield Case("`AutoencoderTransformer.fit`, digits", {OURS: partial(compiling, AutoencoderTransformer().fit, digits)})
 
 
 def command():
