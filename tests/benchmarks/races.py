@@ -79,16 +79,17 @@ def reconstruction(options):
 
     def theirs(epochs):
         keras.utils.set_random_seed(0)
-        steps = epochs * len(x) // 250
-        rate = keras.optimizers.schedules.CosineDecay(0.0, 0.95 * steps, warmup_target=0.003, warmup_steps=0.05 * steps)
-        model = peers.keras_autoencoder(x.shape[1], widths, "relu", keras.optimizers.AdamW(rate, weight_decay=0.1))
-        seconds = timed(model.fit, x, x, batch_size=250, epochs=epochs, verbose=0)[1]
+        steps = epochs * len(x) // 100
+        rate = keras.optimizers.schedules.CosineDecay(0.0, 0.95 * steps, warmup_target=0.001, warmup_steps=0.05 * steps)
+        optimizer = keras.optimizers.AdamW(rate, weight_decay=0.03, beta_2=0.99, epsilon=1e-9)
+        model = peers.keras_autoencoder(x.shape[1], widths, "relu", optimizer)
+        seconds = timed(model.fit, x, x, batch_size=100, epochs=epochs, verbose=0)[1]
         rebuilt = 1 / (1 + np.exp(-model.predict(x_test, batch_size=1000, verbose=0).clip(-30)))
         return float(np.square(rebuilt - x_test).sum(axis=1).mean()), seconds
 
     attempts = {
         OURS: {f"{n} epochs": partial(ours, n) for n in (6, 8, 10, 13, 17)},
-        "Keras, ReLU": {f"{n} epochs": partial(theirs, n) for n in (20, 30, 45)},
+        "Keras, ReLU": {f"{n} epochs": partial(theirs, n) for n in (15, 30, 45)},
     }
     return attempts, lambda error: error < 3
 
