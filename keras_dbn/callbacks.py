@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbn import parts, plots
+from keras_dbn import plots, settings
 from keras_dbn.layers.pretrainable import Pretrainable
+from keras_dbn.models.base import Model
 from keras_dbn.models.dbn import DeepBeliefNetwork, check_belief_network
-from keras_dbn.training.serving import Servable
 from keras_dbn.visualizer import FeatureVisualizer, probe
 
 __all__ = ["FeatureSnapshots"]
@@ -52,16 +52,16 @@ class FeatureSnapshots(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self.directory, self.data, self.layer, self.tensorboard = Path(directory), data, layer, tensorboard
-        self.every, self.num_units = parts.check_count("every", every), parts.check_count("num_units", num_units)
-        self._next_stack: list[Any] = []
+        self.every, self.num_units = settings.check_count("every", every), settings.check_count("num_units", num_units)
+        self._next_members: list[Any] = []
 
-    def set_stack(self, layers: Sequence[Any]) -> None:
-        """`greedy_pretrain` calls this before each layer, with that layer and those below. @private"""
-        self._next_stack = list(layers)
+    def _set_stack(self, layers: Sequence[Any]) -> None:
+        """`greedy_pretrain` calls this before each layer, with that layer and those below."""
+        self._next_members = list(layers)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._stack, self._next_stack = self._next_stack or [self.model], []
-        self._folder = self.directory / parts.file_name(self.model.name)
+        self._members, self._next_members = self._next_members or [self.model], []
+        self._folder = self.directory / settings.file_name(self.model.name)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._visualizer: FeatureVisualizer | None = None
         self._frames: list[Path] = []
@@ -86,26 +86,27 @@ class FeatureSnapshots(keras.callbacks.Callback):
         if self._events:
             self._events.close()
 
-    def _index(self) -> int:
-        layers = [layer for member in self._stack for layer in probe.leaf_layers(member)]
+    def _index(self) -> int | str:
+        layers = [layer for member in self._members for layer in probe.leaf_layers(member)]
         if self.layer is None or isinstance(self.model, Pretrainable):
             return max(index for index, layer in enumerate(layers) if layer.weights)
-        return probe.find_layer(layers, self.layer)
+        probe.find_layer(layers, self.layer)
+        return self.layer
 
     def _snapshot(self) -> None:
         epoch, self._undrawn_epoch = self._undrawn_epoch, 0
         title = f"{self.model.name}, epoch {epoch}"  # on JAX, reading `self.model` also brings its weights up to date
-        data = getattr(self._stack[0], "examples", None) if self.data is None else self.data
-        self._visualizer = visualizer = self._visualizer or FeatureVisualizer(self._stack, data)
+        data = getattr(self._members[0], "_examples", None) if self.data is None else self.data
+        self._visualizer = visualizer = self._visualizer or FeatureVisualizer(self._members, data)
         index = self._index()
         units = range(min(self.num_units, visualizer.num_units(index)))
         features = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
         figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
-        if parts.passes(check_belief_network, self._stack):
-            samples = DeepBeliefNetwork(self._stack, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
+        if settings.passes(check_belief_network, self._members):
+            samples = DeepBeliefNetwork(self._members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
             figures["samples"] = plots.grid(visualizer.standardize(samples), title=title)
-        if data is not None and all(isinstance(member, Servable) for member in self._stack):
-            x = next(self._stack[0].read_rows(data).read(12, None)).x.reshape(-1, *visualizer.input_shape)
+        if data is not None and all(isinstance(member, Model) for member in self._members):
+            x = next(self._members[0]._inference.read(data).read(12, None)).x.reshape(-1, *visualizer.input_shape)
             figures["reconstructions"] = plots.reconstructions(x, self._reconstruct(x), title=title)
         for kind, figure in figures.items():
             path, image = self._folder / f"{kind}_{epoch:04d}.png", plots.png(figure)
@@ -115,9 +116,9 @@ class FeatureSnapshots(keras.callbacks.Callback):
         self._frames.append(self._folder / f"features_{epoch:04d}.png")
 
     def _reconstruct(self, x: np.ndarray) -> np.ndarray:
-        for member in self._stack:
+        for member in self._members:
             x = member.encode(x)
-        for member in reversed(self._stack):
+        for member in reversed(self._members):
             x = member.decode(x)
         return x
 

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import math
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import keras_dbn as kd
-from keras_dbn import backend, parts
+from keras_dbn import settings
+from keras_dbn.backend import backend
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,7 +71,7 @@ def _output_folder(out: Path | None, overwrite: bool) -> Path:
 
 def _run(options: argparse.Namespace) -> None:
     out = _output_folder(options.out, options.overwrite)
-    parts.check_count("--epochs", options.epochs)
+    settings.check_count("--epochs", options.epochs)
     data = kd.datasets.load(options.data, options.image_size)
     features = math.prod(data.x_train.shape[1:])
     widths = _widths(options.layers, features)
@@ -89,9 +91,10 @@ def _run(options: argparse.Namespace) -> None:
         staged.mkdir()
         summary = {"layers": widths, "divisor": data.divisor} | _write_results(model, history, data, staged)
         (staged / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        for path in list(out.iterdir()):
+            if (staged / path.name).exists() or re.fullmatch(r"saved_model|features_\d+\.png", path.name):
+                path.rename(Path(scratch, path.name))
         for path in list(staged.iterdir()):
-            if (out / path.name).exists():
-                (out / path.name).rename(Path(scratch, path.name))
             path.rename(out / path.name)
 
     units = "standardised features" if summary["standardized"] else "features"
@@ -106,7 +109,7 @@ def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Pat
     from sklearn.decomposition import PCA
 
     model.save(folder / "model.keras")
-    if backend.EXPORTS_SAVED_MODEL:
+    if backend.exports_saved_model:
         model.export(folder / "saved_model")
     codes = model.encode(data.x_test)
     origins: dict[str, Any] = {"train_rows": data.train_rows, "test_rows": data.test_rows}
@@ -128,7 +131,7 @@ def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Pat
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=120)
     errors = {f"{name.lower()}_error": float(np.square(test - x).sum() / len(test)) for name, x in rebuilt.items()}
-    return errors | {"standardized": model.blocks[0].is_standardized}
+    return errors | {"standardized": model.input_units.bounds is None}
 
 
 if __name__ == "__main__":

@@ -11,14 +11,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_dbn import parts
-from keras_dbn.backend import Tensor
-from keras_dbn.noise import Noise
+from keras_dbn import settings
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
 
 __all__ = ["Corruption", "Gaussian", "Masking", "SaltAndPepper", "get"]
 
 
-class Corruption(parts.Part, abc.ABC):
+class Corruption(settings.Component, abc.ABC):
     """Base class of corruptions."""
 
     @abc.abstractmethod
@@ -34,17 +34,17 @@ class _Replacement(Corruption):
     """Replace round(rate * features) in every row, as the papers do, instead of each by chance."""
 
     def __post_init__(self) -> None:
-        parts.check_between("rate", self.rate, 0, 1)
+        settings.check_between("rate", self.rate, 0, 1)
 
     def _chosen(self, x: Tensor, noise: Noise) -> Tensor:
         if not self.exact:
             return noise.uniform(x) < self.rate
         count = min(round(self.rate * x.shape[1]), x.shape[1] - 1)
-        tickets = noise.integers(tuple(x.shape))
-        return tickets > ops.min(ops.top_k(tickets, count + 1, sorted=False)[0], axis=1, keepdims=True)
+        tickets = ops.cast(ops.cast(noise.integers(tuple(x.shape)), "int32"), backend.index)
+        return tickets > ops.top_k(tickets, count + 1)[0][:, -1:]
 
 
-@parts.register
+@settings.register
 class Masking(_Replacement):
     """Sets a share `rate` of the features to 0; with `exact=True`, the same number in every row."""
 
@@ -52,7 +52,7 @@ class Masking(_Replacement):
         return ops.where(self._chosen(x, noise), ops.zeros_like(x), x)
 
 
-@parts.register
+@settings.register
 class SaltAndPepper(_Replacement):
     """Like `Masking`, but sets each to the lowest or highest value; for real values, to -2 or 2."""
 
@@ -70,7 +70,7 @@ class Gaussian(Corruption):
     stddev: float = 0.5
 
     def __post_init__(self) -> None:
-        parts.check_between("stddev", self.stddev, 0, math.inf)
+        settings.check_between("stddev", self.stddev, 0, math.inf)
 
     def __call__(self, x: Tensor, noise: Noise, bounds: tuple[float, float] | None) -> Tensor:
         return x + self.stddev * noise.normal(x)
@@ -83,4 +83,4 @@ def get(identifier: Any) -> Corruption | None:
     """A corruption from an instance, a config or its name."""
     if identifier is None:
         return None
-    return parts.resolve(identifier, Corruption, _NAMES, "corruption")  # type: ignore[type-abstract]
+    return settings.resolve(identifier, Corruption, _NAMES, "corruption")  # type: ignore[type-abstract]

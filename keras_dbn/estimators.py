@@ -9,10 +9,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from keras_dbn import backend, likelihood, samplers
-from keras_dbn.inputs import checks
+from keras_dbn import likelihood, samplers
+from keras_dbn.backend import backend
+from keras_dbn.data.sources import Reader
+from keras_dbn.data.survey import survey_of
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
+from keras_dbn.units import auto
 
 __all__ = ["AutoencoderTransformer", "RBMTransformer"]
 
@@ -79,7 +82,7 @@ class RBMTransformer(_Transformer):
         self.verbose, self.random_state = verbose, random_state
 
     def _new_model(self, X: Any) -> RBMLayer:
-        visible = checks.units_for_range(X.min(), X.max()) if self.visible == "auto" else self.visible
+        visible = auto.choose(survey_of(Reader("float32").read(X))) if self.visible == "auto" else self.visible
         model = RBMLayer(self.n_components, visible, sampler=self.sampler, seed=self._seed())
         model.compile("auto" if self.learning_rate is None else keras.optimizers.SGD(float(self.learning_rate)))
         return model
@@ -104,7 +107,7 @@ class RBMTransformer(_Transformer):
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's pseudo-likelihood, from one random feature; with Gaussian units, minus its free energy."""
         X = self._validated(X)
-        if self.model_.is_standardized:
+        if self.model_.visible.bounds is None:
             return -self.model_.free_energy(X)
         return likelihood.pseudo_likelihood(self.model_, X, exact=False, seed=self._seed())
 

@@ -7,21 +7,21 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 import scipy.special
 from keras import ops
 
-from keras_dbn import backend, noise, parts
-from keras_dbn.backend import Tensor
-from keras_dbn.energy import Machine
-from keras_dbn.inputs.rows import Rows
+from keras_dbn import settings
+from keras_dbn.backend import Tensor, backend, noise
+from keras_dbn.backend.noise import Noise
+from keras_dbn.data.rows import Rows
 from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.machine import Machine
 from keras_dbn.models.dbn import DeepBeliefNetwork
-from keras_dbn.noise import Noise
-from keras_dbn.training.serving import in_chunks
+from keras_dbn.models.inference import in_chunks
 from keras_dbn.units import Gaussian, Units
 
 __all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "pseudo_likelihood"]
@@ -55,7 +55,7 @@ class Estimate:
         return f"{self.value:.2f} nats ({self.method}){detail}"
 
     def _subtracted_from(self, total: float, method: str) -> "Estimate":
-        forward, reverse = (None if part is None else total - part for part in (self.forward, self.reverse))
+        forward, reverse = (None if one is None else total - one for one in (self.forward, self.reverse))
         return Estimate(total - self.value, total - self.high, total - self.low, method, forward, reverse)
 
 
@@ -82,19 +82,18 @@ def log_likelihood(
         raise ValueError(f'`method` must be "auto", "exact" or "ais". Received: method={method!r}')
     rbms = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
     machines = [_machine(rbm) for rbm in rbms]
-    rows, key = rbms[0].read_rows(x, slack=0), noise.make_key(noise.resolve_seed(seed))
-    scalings = [_scaling(rbm) for rbm in rbms]
+    rows, key = rbms[0]._inference.read(x, slack=0), noise.make_key(noise.resolve_seed(seed))
     calls = itertools.count()
 
-    def climb(part: int) -> Any:
-        return lambda chunk: _climb(machines, scalings, chunk, np.int32(next(calls)), key)[part]
+    def climb(result: int) -> Any:
+        return lambda chunk: _climb(machines, chunk, np.int32(next(calls)), key)[result]
 
     score = float(np.mean(in_chunks(climb(0), rows), dtype="float64"))
     if method == "exact" or (method == "auto" and _exact_terms(machines[-1]) <= _MOST_AUTOMATIC_TERMS):
         value = exact_log_partition(rbms[-1])
         log_partition = Estimate(value, value, value, "exact")
     else:
-        top = rows.mapped(lambda chunk: in_chunks(climb(1), Rows.from_array(chunk)), machines[-1].kernel.shape[0])
+        top = rows.mapped(lambda chunk: in_chunks(climb(1), Rows.from_array(chunk)), machines[-1].widths[0])
         log_partition = _anneal_both_ways(machines[-1], top, steps, num_chains, key, verbose)
     return log_partition._subtracted_from(score, log_partition.method + (" lower bound" if len(rbms) > 1 else ""))
 
@@ -105,7 +104,7 @@ def _machine(rbm: RBMLayer) -> Machine:
         raise ValueError(f"Only an `RBMLayer` has a likelihood. Received: {rbm!r}. Use `reconstruction_error`.")
     if not rbm.hidden.has_energy:
         raise ValueError(f"{rbm.hidden} units define no likelihood. Use `reconstruction_error`.")
-    machine = rbm.machine()._replace(product_dtype=rbm.variable_dtype)
+    machine = rbm._generator().at_full_precision()
     if machine.visible == machine.hidden == Gaussian():
         largest = np.linalg.norm(backend.to_numpy(machine.kernel), 2)
         if largest >= 1:
@@ -116,28 +115,14 @@ def _machine(rbm: RBMLayer) -> Machine:
     return machine
 
 
-class _Scaling(NamedTuple):
-    offset: Tensor
-    scale: Tensor
-
-
-def _scaling(rbm: RBMLayer) -> _Scaling:
-    if rbm.is_standardized:
-        return _Scaling(backend.read(rbm.visible_offset), rbm.input_scale())
-    zeros = np.zeros(rbm.kernel.shape[0], rbm.variable_dtype)
-    return _Scaling(zeros, zeros + 1)
-
-
 @backend.compiled
-def _climb(
-    machines: Sequence[Machine], scalings: Sequence[_Scaling], x: Tensor, call: Tensor, key: Tensor
-) -> tuple[Tensor, Tensor]:
+def _climb(machines: Sequence[Machine], x: Tensor, call: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     """Samples upwards. Returns each row's log p(x, h) / q(h | x) + log Z, and the top RBM's visible state."""
     draws, score = Noise(key).at(call), 0.0
-    for depth, (machine, (offset, scale)) in enumerate(zip(machines, scalings, strict=True), 1):
-        v = (x - offset) / scale
+    for depth, machine in enumerate(machines, 1):
+        v = machine.visible.standardize(x)
         field = machine.hidden_field(v)
-        score -= machine.free_energy(v, field) + ops.sum(ops.log(scale))
+        score -= machine.free_energy(v, field) + machine.visible.log_jacobian()
         if depth < len(machines):
             # p(v | h) / q(h | v) = p(v) / p(h) within this RBM, whose Z cancels.
             x = machine.sample_hidden(field, draws)
@@ -156,14 +141,14 @@ def _state_count(units: Units, width: int) -> float:
 def _exact_terms(machine: Machine) -> float:
     if machine.visible == machine.hidden == Gaussian():
         return 0
-    visible, hidden = machine.kernel.shape
+    visible, hidden = machine.widths
     return min(_state_count(machine.visible, visible) * hidden, _state_count(machine.hidden, hidden) * visible)
 
 
 def exact_log_partition(rbm: RBMLayer) -> float:
     """log Z, by enumerating the smaller side: up to 24 binary units against 784. Two Gaussian sides have a formula."""
     machine = _machine(rbm)
-    visible, hidden = machine.kernel.shape
+    visible, hidden = machine.widths
     if _exact_terms(machine) > _MOST_EXACT_TERMS:
         raise ValueError(
             f"A {visible}x{hidden} RBM has too many states to enumerate. Estimate log Z with `ais`, "
@@ -173,7 +158,7 @@ def exact_log_partition(rbm: RBMLayer) -> float:
         return _gaussian_log_partition(machine)
     if _state_count(machine.hidden, hidden) < _state_count(machine.visible, visible):
         machine = machine.swapped()
-    width, other = machine.kernel.shape
+    width, other = machine.widths
     states, count = machine.visible.group_states(), int(_state_count(machine.visible, width))
     assert states is not None
     places = len(states) ** np.arange(width // states.shape[1])
@@ -191,7 +176,9 @@ def _free_energy(machine: Machine, v: Tensor) -> Tensor:
 
 
 def _gaussian_log_partition(machine: Machine) -> float:
-    kernel, b, c = (backend.to_numpy(part).astype("float64") for part in machine[2:5])
+    kernel, b, c = (
+        backend.to_numpy(x).astype("float64") for x in (machine.kernel, machine.visible_bias, machine.hidden_bias)
+    )
     precision, linear = np.eye(len(c)) - kernel.T @ kernel, c + b @ kernel
     quadratic = b @ b + linear @ np.linalg.solve(precision, linear)
     return float((len(b) + len(c)) * math.log(2 * math.pi) - np.linalg.slogdet(precision)[1] + quadratic) / 2
@@ -216,9 +203,9 @@ def ais(
         seed: Fixes the estimate. None gives a new one each time.
         verbose: 1 for a progress bar, 0 for none.
     """
-    machine, rows = _machine(rbm), rbm.read_rows(x, slack=0)
+    machine, rows = _machine(rbm), rbm._inference.read(x, slack=0)
     states = rows.mapped(
-        lambda chunk: backend.to_numpy(rbm.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0]
+        lambda chunk: backend.to_numpy(machine.visible.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0]
     )
     return _anneal_both_ways(machine, states, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
 
@@ -243,9 +230,9 @@ def _anneal(
 def _anneal_both_ways(
     machine: Machine, rows: Rows, steps: int, num_chains: int, key: np.ndarray, verbose: int
 ) -> Estimate:
-    parts.check_count("steps", steps)
-    parts.check_count("num_chains", num_chains, 2)
-    rng, dtype = np.random.default_rng(key.view("uint32")), machine.product_dtype
+    settings.check_count("steps", steps)
+    settings.check_count("num_chains", num_chains, 2)
+    rng, dtype = np.random.default_rng(key.astype("uint32")), machine.coupling.dtype
     mean, starts = _mean_and_sample(rows, num_chains, rng)
     machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, dtype)))
     base = machine.visible.log_normalizer(machine.base_bias) + machine.hidden.log_normalizer(0 * machine.hidden_bias)
@@ -295,26 +282,28 @@ def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | 
     if machine.visible.group_states() is None:
         raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
     key, calls = noise.make_key(noise.resolve_seed(seed)), itertools.count()
-    rows = rbm.read_rows(x, slack=0)
+    rows = rbm._inference.read(x, slack=0)
     return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows)
 
 
 @backend.compiled
 def _pseudo_likelihood(machine: Machine, v: Tensor, exact: bool, call: Tensor, key: Tensor) -> Tensor:
-    states = ops.convert_to_tensor(machine.visible.group_states(), machine.product_dtype)
+    states = ops.convert_to_tensor(machine.visible.group_states(), machine.coupling.dtype)
     size = states.shape[1]
     groups, field = v.shape[1] // size, machine.hidden_field(v)
     normalizer = machine.hidden.log_normalizer(field)
 
     def log_conditional(group: Tensor) -> Tensor:
-        columns = group[:, None] * size + ops.arange(size, dtype="int32")
+        columns = group[:, None] * size + ops.arange(size, dtype=backend.index)
         change = states - ops.take_along_axis(v, columns, axis=1)[:, None]
         fields = field[:, None] + ops.einsum("nsk,nkh->nsh", change, ops.take(machine.kernel, columns, axis=0))
         gains = ops.sum(change * ops.take(machine.visible_bias, columns)[:, None], axis=-1)
         return -ops.logsumexp(gains + machine.hidden.log_normalizer(fields) - normalizer[:, None], axis=1)
 
     if not exact:
-        chosen = ops.cast(Noise(key).at(call).uniform(normalizer) * groups, "int32")
+        chosen = ops.cast(Noise(key).at(call).uniform(normalizer) * groups, backend.index)
         return groups * log_conditional(ops.minimum(chosen, groups - 1))
-    first = ops.zeros(v.shape[:1], "int32")
-    return backend.loop(groups, lambda i, total: total + log_conditional(first + i), ops.zeros_like(normalizer))
+    first = ops.zeros(v.shape[:1], backend.index)
+    return backend.loop(
+        groups, lambda i, total: total + log_conditional(first + ops.cast(i, backend.index)), ops.zeros_like(normalizer)
+    )

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
+from keras import ops
 
-from keras_dbn import parts
-from keras_dbn.inputs import checks
+from keras_dbn import settings
+from keras_dbn.backend import to_numpy
+from keras_dbn.data import checks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -129,7 +131,7 @@ def panels(
     """
     arrays = {heading: _rows(x) for heading, x in groups.items()}
     first = next(iter(arrays.values()))
-    columns = parts.check_count("columns", columns or math.ceil(math.sqrt(len(first))))
+    columns = settings.check_count("columns", columns or math.ceil(math.sqrt(len(first))))
     images = _as_images(first)
     shape = 1 if images is None else math.ceil(len(first) / columns) * images.shape[1] / (columns * images.shape[2])
     width = float(np.clip(0.62 * columns, 3.6, 9))
@@ -152,7 +154,7 @@ def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None 
     """The first `count` rows of `x` above their reconstructions: an array, or several by name."""
     named = {"Data": x, **(rebuilt if isinstance(rebuilt, Mapping) else {"Reconstruction": rebuilt})}
     data = _rows(checks.as_array(x)[:count])
-    lines = np.stack([_rows(checks.as_array(part)[:count]).reshape(data.shape) for part in named.values()])
+    lines = np.stack([_rows(checks.as_array(rows)[:count]).reshape(data.shape) for rows in named.values()])
     images = _as_images(lines.reshape(-1, *data.shape[1:]))
     if images is None:
         return _reconstructed_profiles(lines.reshape(len(named), len(data), -1), list(named), title)
@@ -186,6 +188,7 @@ def codes(points: Any, labels: Any = None, *, title: str | None = None) -> "Figu
 
     named = points if isinstance(points, Mapping) else {"": points}
     figure = _figure(5 * len(named) + 0.8, 5, title)
+    labels = to_numpy(labels) if ops.is_tensor(labels) else labels
     classes, colours = np.unique(np.ravel([] if labels is None else labels), return_inverse=True)
     few = len(classes) <= _MOST_LEGEND_ENTRIES
     palette = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20" if few else "viridis"]
@@ -219,7 +222,7 @@ def decoded_grid(model: Any, points: Any, *, size: int = 15, title: str | None =
     points = np.asarray(checks.as_array(points, "points"))
     if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(f"`points` must be two-dimensional codes, of shape (rows, 2). Received: {points.shape}")
-    across, up = np.quantile(points, np.linspace(0.02, 0.98, parts.check_count("size", size, 2)), axis=0).T
+    across, up = np.quantile(points, np.linspace(0.02, 0.98, settings.check_count("size", size, 2)), axis=0).T
     return grid(model.decode(np.stack(np.meshgrid(across, up[::-1]), axis=-1).reshape(-1, 2)), title=title)
 
 

@@ -12,15 +12,17 @@ from typing import Any
 import keras
 from keras.callbacks import Callback
 
-from keras_dbn import backend, noise, parts, samplers
-from keras_dbn.inputs import checks
-from keras_dbn.inputs.rows import Rows
-from keras_dbn.inputs.sources import Reader
+from keras_dbn import samplers, settings
+from keras_dbn.backend import noise
+from keras_dbn.data.rows import Rows
+from keras_dbn.data.sources import Reader
+from keras_dbn.data.survey import survey_of
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
-from keras_dbn.training.trainer import epoch_rows, read_split
+from keras_dbn.training import intake
+from keras_dbn.units import auto
 
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
@@ -81,21 +83,21 @@ def greedy_pretrain(
     """
     listed, callbacks = stack.widths_or_layers(layers), callbacks or ()
     seed = None if seed is None else noise.resolve_seed(seed)
-    layer_epochs = [parts.check_count("epochs", count, 0) for count in _per_layer("epochs", epochs, listed)]
+    layer_epochs = [settings.check_count("epochs", count, 0) for count in _per_layer("epochs", epochs, listed)]
     batch_sizes = _per_layer("batch_size", batch_size, listed)
-    batch_sizes = [None if size is None else parts.check_count("batch_size", size) for size in batch_sizes]
+    batch_sizes = [None if size is None else settings.check_count("batch_size", size) for size in batch_sizes]
     optimizers = [keras.optimizers.get(given) for given in _per_layer("optimizer", optimizer, listed)]
 
     first = listed[0]
     is_width = isinstance(first, int)
     dtype = stack.dtype_policy(listed).variable_dtype
     reader = Reader(dtype, first.row_shape if not is_width and first.built else None)
-    rows, validation = read_split(reader, (x, None, sample_weight, None), validation_data, validation_split)
-    limit = epoch_rows(rows, steps_per_epoch, batch_sizes[0] or rows.batch_size or RBMLayer.largest_default_batch)
+    rows, validation = reader.read_split((x, None, sample_weight, None), validation_data, validation_split)
+    limit = steps_per_epoch and steps_per_epoch * (batch_sizes[0] or rows.batch_size or RBMLayer._largest_default_batch)
     if is_width and visible == "auto":
-        survey = rows.survey(limit)
+        survey = survey_of(rows, limit)
         rows = dataclasses.replace(rows, surveyed=survey)
-        visible = checks.units_for_range(survey.low, survey.high)
+        visible = auto.choose(survey)
     trained = _make_layers(listed, visible, seed)
 
     backup = None if callable(callbacks) else _find_backup(callbacks)
@@ -104,7 +106,7 @@ def greedy_pretrain(
         finished = backup and Path(backup.backup_dir, f"layer_{index}.weights.h5")
         histories[layer.name] = {}
         if not layer.trainable or not layer_epochs[index] or (finished and finished.exists()):
-            layer.prepare(rows, limit=limit)
+            intake.prepare(layer, rows, limit=limit)
             if finished and finished.exists():
                 _load_finished(layer, finished, optimizers[index])
         else:
@@ -112,8 +114,8 @@ def greedy_pretrain(
                 print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.units} units", flush=True)
             own = callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, index)
             for callback in own:
-                if hasattr(callback, "set_stack"):
-                    callback.set_stack(trained[: index + 1])
+                if hasattr(callback, "_set_stack"):
+                    callback._set_stack(trained[: index + 1])
             with _compiled(layer, optimizers[index]):
                 histories[layer.name] = layer.fit(
                     rows,
@@ -163,7 +165,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
 
 
 def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
-    return rows.mapped(functools.partial(layer.predict_part, part="encode"), layer.units)
+    return rows.mapped(functools.partial(layer._inference.predict, part="encode"), layer.units)
 
 
 @contextlib.contextmanager
@@ -171,11 +173,11 @@ def _compiled(layer: Pretrainable, optimizer: keras.Optimizer | None) -> Iterato
     """Compiles the layer for pretraining only, unless the user has compiled it."""
     was_compiled = layer.compiled
     if optimizer is not None or not was_compiled:
-        settings = keras.saving.deserialize_keras_object(layer.get_compile_config())
-        settings.pop("optimizer_built", None)
-        with backend.variable_scope(layer):
-            settings["optimizer"] = "auto" if optimizer is None else optimizer.from_config(optimizer.get_config())
-        layer.compile(**settings)
+        options = keras.saving.deserialize_keras_object(layer.get_compile_config())
+        options.pop("optimizer_built", None)
+        with layer._replicas.scope():
+            options["optimizer"] = "auto" if optimizer is None else optimizer.from_config(optimizer.get_config())
+        layer.compile(**options)
     try:
         yield
     finally:
@@ -217,7 +219,7 @@ def _save_finished(layer: Pretrainable, path: Path) -> None:
 
 def _load_finished(layer: Pretrainable, path: Path, optimizer: keras.Optimizer | None) -> None:
     with _compiled(layer, optimizer):
-        layer.build_optimizer()
+        layer._trainer.build_optimizer()
         layer.load_weights(path)
 
 

@@ -1,7 +1,4 @@
-"""Samplers: where the model's side of the learning signal comes from, and how `sample` explores.
-
-Chains are kept as hidden states, of shape (num_chains * states_per_chain, hidden).
-"""
+"""Samplers: where the model's side of the learning signal comes from, and how `sample` explores."""
 
 import abc
 import dataclasses
@@ -10,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_dbn import backend, parts
-from keras_dbn.backend import Tensor
-from keras_dbn.energy import Machine
-from keras_dbn.noise import Noise
+from keras_dbn import settings
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
+from keras_dbn.machine import Machine
 
 __all__ = ["CD", "PCD", "ParallelTempering", "Phases", "Sampler", "get"]
+
+State = dict[str, Tensor]
 
 
 class Phases(NamedTuple):
@@ -24,13 +23,13 @@ class Phases(NamedTuple):
     data_field: Tensor
     model_visible: Tensor
     model_field: Tensor
-    chains: Tensor
+    state: State
     logs: dict[str, Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
-class Sampler(parts.Part, abc.ABC):
-    """Base class of samplers."""
+class Sampler(settings.Component, abc.ABC):
+    """Base class of samplers. The state is tensors by name, of any shapes; "chains" holds hidden states."""
 
     k: int = 1
     """Gibbs steps per update."""
@@ -38,32 +37,39 @@ class Sampler(parts.Part, abc.ABC):
     needs_energy: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        parts.check_count("k", self.k)
+        settings.check_count("k", self.k)
 
     @property
     def persistent_chains(self) -> int:
         """How many chains carry over between updates; 0 if each starts at a data row."""
         return 0
 
-    @property
-    def states_per_chain(self) -> int:
-        """The first state of each chain follows the model; any others are the sampler's own."""
-        return 1
+    def init(self, machine: Machine) -> dict[str, np.ndarray]:
+        """The state that training starts with, and that is saved with the model."""
+        return {}
 
     @abc.abstractmethod
-    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
-        """Advances the chains for one update on the rows `data`."""
+    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
+        """Advances the state for one update on the rows `data`."""
 
-    def step(self, machine: Machine, chains: Tensor, noise: Noise) -> Tensor:
+    def start_at(self, h: Tensor) -> State:
+        """A state with one chain at each row of `h`."""
+        return {"chains": h}
+
+    def positions(self, state: State) -> Tensor:
+        """The hidden state of each chain."""
+        return state["chains"]
+
+    def step(self, machine: Machine, state: State, noise: Noise) -> State:
         """One transition that leaves the model's distribution unchanged."""
-        return machine.gibbs_step(chains, noise)
+        return {"chains": machine.sweep(state["chains"], noise)}
 
-    def run(self, machine: Machine, chains: Tensor, steps: Tensor, noise: Noise) -> Tensor:
+    def run(self, machine: Machine, state: State, steps: Tensor, noise: Noise) -> State:
         noise_at = noise.by_step()
-        return backend.loop(steps, lambda i, state: self.step(machine, state, noise_at(i)), chains)
+        return backend.loop(steps, lambda i, carry: self.step(machine, carry, noise_at(i)), state)
 
 
-@parts.register
+@settings.register
 @dataclasses.dataclass(frozen=True)
 class CD(Sampler):
     """Contrastive divergence: `k` Gibbs steps from each data row. Good for features, poor for samples.
@@ -75,7 +81,7 @@ class CD(Sampler):
     sample_visible: bool = True
     sample_hidden: bool = True
 
-    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
+    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
         noise_at = noise.by_step()
 
         def reconstruct(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -89,7 +95,7 @@ class CD(Sampler):
 
         data_field = machine.hidden_field(data)
         visible, field = backend.loop(self.k, reconstruct, (data, data_field))
-        return Phases(data_field, visible, field, chains, {})
+        return Phases(data_field, visible, field, {}, {})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,26 +104,34 @@ class _Persistent(Sampler):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        parts.check_count("num_chains", self.num_chains)
+        settings.check_count("num_chains", self.num_chains)
 
     @property
     def persistent_chains(self) -> int:
         return self.num_chains
 
+    def init(self, machine: Machine) -> dict[str, np.ndarray]:
+        off = ops.zeros((self.num_chains, machine.widths[1]), machine.kernel.dtype)
+        return {name: backend.to_numpy(value) for name, value in self.start_at(off).items()}
 
-@parts.register
+    def _run_locally(self, machine: Machine, state: State, noise: Noise) -> Tensor:
+        """This device's chains, one step short of an update's `k`."""
+        return self.run(machine, {"chains": backend.local_rows(state["chains"])}, self.k - 1, noise)["chains"]
+
+
+@settings.register
 class PCD(_Persistent):
     """Persistent CD (Tieleman 2008): `num_chains` chains, whatever the batch, move `k` steps per update."""
 
-    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
-        visible = machine.sample_visible(self.run(machine, chains, self.k - 1, noise), noise)
+    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
+        visible = machine.sample_visible(self._run_locally(machine, state, noise), noise)
         # One tall product reads the kernel once, and its lower half also starts the next update.
         fields = machine.hidden_field(ops.concatenate([data, visible]))
         data_field, field = fields[: data.shape[0]], fields[data.shape[0] :]
-        return Phases(data_field, visible, field, machine.sample_hidden(field, noise), {})
+        return Phases(data_field, visible, field, {"chains": backend.all_rows(machine.sample_hidden(field, noise))}, {})
 
 
-@parts.register
+@settings.register
 @dataclasses.dataclass(frozen=True)
 class ParallelTempering(_Persistent):
     """PCD in which each chain is a ladder of `num_temperatures` states that swap with their neighbours.
@@ -132,15 +146,17 @@ class ParallelTempering(_Persistent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        parts.check_count("num_temperatures", self.num_temperatures, 2)
+        settings.check_count("num_temperatures", self.num_temperatures, 2)
 
-    @property
-    def states_per_chain(self) -> int:
-        return self.num_temperatures
+    def start_at(self, h: Tensor) -> State:
+        return {"chains": ops.repeat(h, self.num_temperatures, axis=0)}
+
+    def positions(self, state: State) -> Tensor:
+        return state["chains"][:: self.num_temperatures]
 
     def _sweep(self, machine: Machine, chains: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """A Gibbs step at every temperature, with swaps between even pairs and then odd pairs."""
-        rungs, rows = self.num_temperatures, np.arange(chains.shape[0])
+        rungs, rows = self.num_temperatures, np.arange(chains.shape[0], dtype=backend.index)
         rung = rows % rungs
         beta = ops.cast(1 - rung[:, None] / (rungs - 1), chains.dtype)
         visible = machine.sample_visible(chains, noise, beta)
@@ -148,24 +164,24 @@ class ParallelTempering(_Persistent):
         swaps = 0.0
         for parity in (0, 1):
             move = np.where(rung % 2 == parity, 1, -1)
-            partner = np.where((rung + move >= 0) & (rung + move < rungs), rows + move, rows).astype("int32")
+            partner = np.where((rung + move >= 0) & (rung + move < rungs), rows + move, rows).astype(backend.index)
             there = machine.free_energy(visible, field, ops.take(beta, partner, axis=0))
             gain = machine.free_energy(visible, field, beta) - there
-            draw = ops.take(noise.uniform(gain), np.minimum(rows, partner).astype("int32"))
+            draw = ops.take(noise.uniform(gain), np.minimum(rows, partner))
             accepted = ops.logical_and(ops.log(draw) < gain + ops.take(gain, partner), partner != rows)
-            source = ops.where(accepted, partner, rows.astype("int32"))
+            source = ops.where(accepted, partner, rows)
             visible, field = ops.take(visible, source, axis=0), ops.take(field, source, axis=0)
             swaps += ops.mean(ops.cast(accepted, chains.dtype))
         swap_rate = swaps * rungs / (2 * (rungs - 1))
         return machine.sample_hidden(field, noise, beta), visible[::rungs], field[::rungs], swap_rate
 
-    def step(self, machine: Machine, chains: Tensor, noise: Noise) -> Tensor:
-        return self._sweep(machine, chains, noise)[0]
+    def step(self, machine: Machine, state: State, noise: Noise) -> State:
+        return {"chains": self._sweep(machine, state["chains"], noise)[0]}
 
-    def phases(self, machine: Machine, data: Tensor, chains: Tensor, noise: Noise) -> Phases:
-        chains = self.run(machine, chains, self.k - 1, noise)
-        chains, visible, field, swap_rate = self._sweep(machine, chains, noise)
-        return Phases(machine.hidden_field(data), visible, field, chains, {"swap_rate": swap_rate})
+    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
+        chains, visible, field, swap_rate = self._sweep(machine, self._run_locally(machine, state, noise), noise)
+        state = {"chains": backend.all_rows(chains)}
+        return Phases(machine.hidden_field(data), visible, field, state, {"swap_rate": swap_rate})
 
 
 _NAMES = {"cd": CD, "pcd": PCD, "pt": ParallelTempering}
@@ -173,4 +189,4 @@ _NAMES = {"cd": CD, "pcd": PCD, "pt": ParallelTempering}
 
 def get(identifier: Any) -> Sampler:
     """A sampler from an instance, a config or its name."""
-    return parts.resolve(identifier, Sampler, _NAMES, "sampler")  # type: ignore[type-abstract]
+    return settings.resolve(identifier, Sampler, _NAMES, "sampler")  # type: ignore[type-abstract]

@@ -2,6 +2,7 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import gpu_audit
 import keras
 import numpy as np
 import pytest
@@ -13,6 +14,14 @@ def _fresh_keras():
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(autouse=True)
+def programs():
+    """The faults that a GPU would find in each program that a test traces. There must be none."""
+    with gpu_audit.audited(keras.backend.backend(), pytest.MonkeyPatch()) as found:
+        yield found
+    assert not any(found), set().union(*found)
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,6 @@
 
 import json
 import pickle
-import sys
-import types
 
 import keras
 import numpy as np
@@ -21,6 +19,8 @@ def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
     out.mkdir()
     (out / "notes.txt").write_text("mine")
     (out / "summary.json").write_text("old")
+    (out / "features_2.png").write_text("of a deeper model")
+    (out / "saved_model").mkdir()
     arguments = ["--data", str(tmp_path / "data.npz"), "--out", str(out), "--layers", "8,2", "--epochs", "2", "--quiet"]
     assert cli.main(arguments) == 1
     assert "--overwrite" in capsys.readouterr().err
@@ -82,18 +82,50 @@ def test_bad_files_are_named(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
-def test_tensorflow_datasets_names(monkeypatch):
-    def load(name, batch_size):
-        if name != "mnist":
-            raise ConnectionError("no route")
-        split = {"image": np.full((6, 4, 4, 1), 255, "uint8"), "label": np.arange(6)}
-        return {"train": split, "test": split}
+def grey(folder, name, value, dtype="uint8"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.full((4, 4), value, dtype)).save(folder / name)
 
-    monkeypatch.setitem(sys.modules, "tensorflow_datasets", types.SimpleNamespace(load=load, as_numpy=dict))
-    data = datasets.load("mnist")
-    assert (data.x_test.shape, data.x_train.max(), data.y_test.tolist()) == ((6, 4, 4, 1), 1, list(range(6)))
-    with pytest.raises(OSError, match=r"no route.*pass a local \.npy"):
-        datasets.load("cifar10")
+
+def test_a_folders_own_split_links_and_rarer_endings_are_followed(tmp_path, caplog):
+    for name in ("set/train/a/1.png", "set/train/a/2.jfif", "elsewhere/3.png", "set/test/a/4.png"):
+        grey(tmp_path, name, 100)
+    (tmp_path / "set/train/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/train/a/loop").symlink_to(tmp_path / "set")
+    (tmp_path / "set/train/a/5.heic").touch()
+    data = datasets.load(tmp_path / "set")
+    assert (data.y_train.tolist(), data.test_rows.tolist()) == (["a", "a", "b"], ["test/a/4.png"])
+    assert "Left out 1 files" in caplog.text
+
+
+def test_ten_bit_images_keep_every_level(tmp_path):
+    for value in (0, 1, 2, 1023):
+        grey(tmp_path, f"{value}.png", value, "uint16")
+    data = datasets.load(tmp_path)
+    np.testing.assert_allclose(np.unique([*data.x_train, *data.x_test]) * data.divisor, [0, 1, 2, 1023], atol=1e-3)
+    assert data.divisor == 1023
+
+
+@pytest.mark.parametrize("names", [("train", "test"), ("train_x", "test_x"), ("X_train", "X_test")])
+def test_an_npz_files_test_split_is_used_and_the_rest_named(tmp_path, names, caplog):
+    np.savez(tmp_path / "d.npz", **{names[0]: np.zeros((9, 3)), names[1]: np.ones((2, 3))}, valid=np.ones((4, 3)))
+    assert datasets.load(tmp_path / "d.npz").x_test.tolist() == [[1] * 3] * 2
+    assert "['valid']" in caplog.text
+
+
+def test_oversized_and_corrupt_files_are_refused_by_name(tmp_path):
+    with (tmp_path / "huge.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**3)})
+    with pytest.raises(ValueError, match=r"huge\.npy.*2,147,483,648 values"):
+        datasets.load(tmp_path / "huge.npy")
+    Image.new("1", (13000, 13000)).save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match=r"a\.png.*13000x13000.*limit"):
+        datasets.load(tmp_path)
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(400, 400), dtype="uint8")).save(tmp_path / "a.png")
+    head, _, tail = (tmp_path / "a.png").read_bytes().rpartition(b"IDAT")
+    (tmp_path / "a.png").write_bytes(head + b"\0\1\2\3" + tail)
+    with pytest.raises(ValueError, match=r"a\.png.*Remove or replace"):
+        datasets.load(tmp_path)
 
 
 def test_whitening_removes_the_correlation_of_neighbours():

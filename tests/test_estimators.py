@@ -1,15 +1,15 @@
 import numpy as np
+import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import only_on
 
 from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
 
 
-@only_on("torch")  # the adapters have no backend code, and PyTorch need not compile for each of the many fits
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         RBMTransformer(3, n_iter=1, batch_size=64),
@@ -30,11 +30,15 @@ def test_attributes_mean_what_they_do_in_bernoulli_rbm(bits):
     assert set(np.unique(ours.gibbs(bits))) == {0, 1}
 
 
-def test_grid_search_over_a_pipeline(bits):
+def test_grid_search_finds_that_one_unit_cannot_tell_four_patterns_apart():
+    rng = np.random.default_rng(0)
+    labels = np.arange(200) % 4
+    x = (rng.random((4, 24)) < 0.5)[labels] ^ (rng.random((200, 24)) < 0.1)
     pipeline = make_pipeline(RBMTransformer(n_iter=20, random_state=0), LogisticRegression(C=100))
-    search = GridSearchCV(pipeline, {"rbmtransformer__n_components": [6]}, cv=2, refit=False)
-    search.fit(bits, bits[:, bits.var(axis=0).argmax()])
-    assert search.best_score_ > 0.85
+    search = GridSearchCV(pipeline, {"rbmtransformer__n_components": [1, 8]}, cv=2).fit(x, labels)
+    one, eight = search.cv_results_["mean_test_score"]
+    assert one + 0.1 < eight > 0.95
+    assert search.best_estimator_[0].components_.shape == (8, 24)
 
 
 def test_autoencoder_round_trip(bits):

@@ -5,7 +5,10 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+from sklearn.decomposition import PCA
 from support import only_on
 
 ROOT = Path(__file__).parent.parent
@@ -29,18 +32,51 @@ def test_every_example_is_listed():
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {"common"} | {row[0] for row in EXAMPLES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "arguments", "expected"), EXAMPLES)
 def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(sys, "argv", [name, "--data", "digits", "--out", str(tmp_path), *arguments.split()])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-    assert expected in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert expected in printed
+    assert not re.search(r"\b(nan|inf)\b", printed)
+    source = (ROOT / "examples" / f"{name}.py").read_text()
+    assert bool(list(tmp_path.glob("*.png"))) == ("savefig" in source)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_page(page, tmp_path, monkeypatch):
+    import tensorflow as tf
+
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     for block in blocks:
         exec(block, names)
-    assert names["autoencoder"].built
+    model, data, text = names["autoencoder"], names["data"], "".join(blocks)
+    train, test = (x.reshape(-1, 64) for x in (data.x_train, data.x_test))
+    pca = PCA(model.code_width).fit(train)
+    assert (
+        model.reconstruction_error(test).mean()
+        < ((pca.inverse_transform(pca.transform(test)) - test) ** 2).sum(1).mean()
+    )
+    np.testing.assert_allclose(names["codes"], tf.saved_model.load("saved_model").encode(data.x_test), atol=1e-4)
+    for picture in re.findall(r'savefig\("(.*?)"', text):
+        with Image.open(picture) as image:
+            assert np.ptp(image.convert("L")) > 200
+    if "guide" in page:
+        np.testing.assert_array_equal(names["loaded"].predict(test), model.predict(test))
+        known = names["observed"][:5]
+        np.testing.assert_array_equal(names["means"][known], names["bits"][:5][known])
+        assert abs(names["samples"].mean(axis=0) - names["bits"].mean(axis=0)).mean() < 0.08
+        assert names["pipeline"].score(test, data.y_test) > 0.9
+
+
+def test_links_and_pictures_exist():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]

@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_dbn import corruption
 from keras_dbn.backend import to_numpy
-from keras_dbn.noise import Noise, make_key
+from keras_dbn.backend.noise import Noise, make_key
 
 
 def noise(seed=0):
@@ -29,7 +29,7 @@ def test_draws_steps_seeds_and_neighbours_are_independent():
 
 
 def test_hash_matches_unsigned_arithmetic():
-    offset, salt = make_key(0).view("uint32")
+    offset, salt = make_key(0).astype("uint32")
     x = np.arange(50, dtype="uint32") + offset
     x = (x ^ x >> 17) * np.uint32(0xED5AD4BB) + np.uint32((int(salt) + 0x9E3779B9) % 2**32)
     x = (x ^ x >> 11) * np.uint32(0xAC4C1B51)

@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from support import assert_same_weights, make_rbm
+from support import make_rbm
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -29,33 +29,6 @@ def cloned(model, folder):
 
 
 COPIES = [reloaded, cloned, lambda model, _: pickle.loads(pickle.dumps(model)), lambda model, _: copy.deepcopy(model)]
-
-MODELS = {
-    "rbm": lambda: kd.RBMLayer(4, sparsity=0.2, kernel_regularizer="l2", corruption="gaussian"),
-    "gaussian rbm": lambda: kd.RBMLayer(4, "gaussian", kd.units.Categorical(2), kd.samplers.ParallelTempering(2, 4, 3)),
-    "denoising": lambda: kd.DenoisingDense(4, kd.corruption.SaltAndPepper(0.2, exact=True), "tanh"),
-    "tied": lambda: kd.UnrolledAutoencoder([5, 2]),
-    "untied": lambda: kd.UnrolledAutoencoder([5, 2], tied=False, visible="gaussian"),
-}
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_copies_match_and_a_loaded_model_trains_on_exactly(bits, name, tmp_path):
-    model, x = MODELS[name](), bits.reshape(-1, 3, 4)
-    model.fit(x, batch_size=30, verbose=0)
-    copies = [make_copy(model, tmp_path) for make_copy in COPIES]
-    for twin in copies:
-        assert twin.get_config() | {"identity": 0} == model.get_config() | {"identity": 0}
-        np.testing.assert_array_equal(to_numpy(twin(x, part="reconstruct")), to_numpy(model(x, part="reconstruct")))
-    for twin in (model, copies[0]):
-        twin.fit(x, batch_size=30, verbose=0)
-    assert_same_weights(copies[0], model)
-
-    model.save_weights(tmp_path / "only.weights.h5")
-    fresh = MODELS[name]()
-    fresh.build(x.shape)
-    fresh.load_weights(tmp_path / "only.weights.h5")
-    np.testing.assert_array_equal(fresh.reconstruct(x), model.reconstruct(x))
 
 
 def autoencoder():
@@ -184,10 +157,43 @@ def test_a_newer_format_is_refused():
         kd.RBMLayer.from_config(kd.RBMLayer(2).get_config() | {"format_version": 99})
 
 
-@pytest.mark.parametrize("name", ["rbm", "denoising", "autoencoder", "dbn"])
-def test_format_1_files_open_whole(name):
-    model = keras.saving.load_model(FIXTURES / f"format_1_{name}.keras")
-    x, expected = np.split(np.loadtxt(FIXTURES / f"format_1_{name}.csv", delimiter=","), 2)
+def recorded(name):
+    return np.split(np.loadtxt(FIXTURES / f"format_1_{name}.csv", delimiter=","), 2)
+
+
+@pytest.mark.parametrize("name", ["rbm", "tempered", "gaussian", "denoising", "autoencoder", "real_autoencoder"])
+def test_format_1_files_open_whole_and_train_on_as_the_release_did(name):
+    model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_1_{name}.keras"), recorded(name)
     np.testing.assert_allclose(model.reconstruct(x), expected, atol=1e-5)
-    if name != "dbn":
-        assert int(to_numpy(model.optimizer.iterations)) == 4
+    assert int(to_numpy(model.optimizer.iterations)) == 4
+    model.fit(x, verbose=0)
+    trained_on = np.loadtxt(FIXTURES / f"format_1_{name}_trained_on.csv", delimiter=",")
+    np.testing.assert_allclose(model.reconstruct(x), trained_on, rtol=1e-4, atol=1e-4)
+
+
+def test_a_format_1_belief_network_opens_whole_and_trains_on():
+    model, (x, expected) = keras.saving.load_model(FIXTURES / "format_1_dbn.keras"), recorded("dbn")
+    np.testing.assert_allclose(model.reconstruct(x), expected, atol=1e-5)
+    kd.greedy_pretrain(model.rbms, x, 30, verbose=0)
+    assert model.reconstruction_error(x).mean() < ((x - expected) ** 2).sum(axis=1).mean()
+
+
+@pytest.mark.parametrize("name", ["sequential", "functional"])
+def test_format_1_halves_open_tied_and_train_on(name):
+    model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_1_{name}.keras"), recorded(name)
+    np.testing.assert_allclose(model.predict(x, verbose=0), expected, atol=1e-5)
+    assert [tuple(weight.shape) for weight in model.weights if len(weight.shape) == 2] == [(12, 5), (5, 2)]
+    loss = model.fit(x, x, epochs=2, verbose=0).history["loss"]
+    assert (loss[1] < loss[0], int(to_numpy(model.optimizer.iterations))) == (True, 6)
+
+
+@pytest.mark.parametrize("name", ["weights_bits", "weights_real"])
+def test_format_1_weights_open_whole_and_train_on(name):
+    model, (x, expected) = kd.UnrolledAutoencoder([5, 2]), recorded(name)
+    model.build(x.shape)
+    model.compile()
+    model.evaluate(x, verbose=0)  # builds the optimizer
+    model.load_weights(FIXTURES / f"format_1_{name}.weights.h5")
+    np.testing.assert_allclose(model.reconstruct(x), expected, atol=1e-5)
+    model.fit(x, verbose=0)
+    assert int(to_numpy(model.optimizer.iterations)) == 5

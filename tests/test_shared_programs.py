@@ -9,7 +9,7 @@ import pytest
 from support import assert_same_weights, only_on
 
 import keras_dbn as kd
-from keras_dbn.training import signatures
+from keras_dbn.training import sharing
 
 pytestmark = [only_on("tensorflow", "jax")]
 
@@ -24,18 +24,18 @@ def trained(x, optimizer=None, metrics=None, change=lambda model: None, kind=kd.
 
 
 def test_an_alike_model_is_not_traced_and_uses_its_own_variables(bits, monkeypatch):
-    first = trained(bits)
+    trained(bits)
+    first = trained(bits)  # the second of its kind makes the stand-in
     before, codes = first.get_weights(), first.predict(bits)
     settings = {"optimizer": lambda: keras.optimizers.SGD(0.3), "seed": 1, "name": "other"}
     with monkeypatch.context() as patch:
         patch.setattr(kd.RBMLayer, "train_step", lambda *_: pytest.fail("traced again"))
-        patch.setattr(kd.RBMLayer, "_compute", lambda *_: pytest.fail("traced again"))
         second = trained(bits, **settings)
         second_codes = second.predict(bits)
     assert_same_weights(first, before)
     np.testing.assert_array_equal(first.predict(bits), codes)
 
-    monkeypatch.setattr(signatures, "of_model", lambda *_: None)
+    sharing.forget()
     alone = trained(bits, **settings)
     assert_same_weights(second, alone)
     np.testing.assert_array_equal(second_codes, alone.predict(bits))
@@ -65,10 +65,11 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_model_that_differs_trains_as_it_would_alone(bits, change, monkeypatch):
-    trained(bits)
+def test_a_model_that_differs_trains_as_it_would_alone(bits, change):
+    for options in ({}, {}, CHANGES[change]):
+        trained(bits, **options)
     after_another = trained(bits, **CHANGES[change])
-    monkeypatch.setattr(signatures, "of_model", lambda *_: None)
+    sharing.forget()
     alone = trained(bits, **CHANGES[change])
     assert_same_weights(after_another, alone)
     assert after_another.history.history == alone.history.history
@@ -83,7 +84,7 @@ def test_a_change_after_fit_has_begun_stays_with_its_model(bits):
         model.fit(bits, callbacks=[change] if freeze else [], verbose=0)
         return np.abs(model.get_weights()[0] - before).max()
 
-    assert [movement(freeze) > 0 for freeze in (True, False, True)] == [False, True, False]
+    assert [movement(freeze) > 0 for freeze in (True, False, False, True)] == [False, True, True, False]
 
 
 def test_another_models_optimizer_is_refused(bits):
@@ -94,6 +95,7 @@ def test_another_models_optimizer_is_refused(bits):
 
 
 def test_sharing_outlives_the_first_model_and_does_not_hold_it(bits):
+    trained(bits, sparsity=0.123)
     first = trained(bits, sparsity=0.123)
     expected, reference = first.get_weights(), weakref.ref(first)
     del first

@@ -147,7 +147,7 @@ def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, monkeypatch)
         ]
 
     on_cpu = every_hot_loop()
-    monkeypatch.setattr(kd.backend.basics, "on_accelerator", lambda: True)
+    monkeypatch.setattr(kd.backend.backend, "on_accelerator", lambda: True)
     assert_same_weights(every_hot_loop(), on_cpu, 1e-4)
 
 
@@ -264,7 +264,7 @@ assert loss[-1] < loss[0] and model.predict(x).dtype == "float64"
 
 @pytest.mark.parametrize("on_accelerator", [False, True])
 def test_a_large_rbm_logs_the_loss_of_its_current_weights_in_every_epoch(on_accelerator, monkeypatch):
-    monkeypatch.setattr(kd.backend.basics, "on_accelerator", lambda: on_accelerator)
+    monkeypatch.setattr(kd.backend.backend, "on_accelerator", lambda: on_accelerator)
     x = np.tile(np.arange(300) % 3 == 0, (48, 1))
     rbm = kd.RBMLayer(300, bias_initializer="zeros", seed=0)
     rbm.compile(keras.optimizers.SGD(0.002))

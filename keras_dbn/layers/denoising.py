@@ -3,16 +3,15 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from keras_dbn import parts
+from keras_dbn import settings
 from keras_dbn import units as unit_types
-from keras_dbn.backend import Tensor
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
+from keras_dbn.training.reconstruction import Reconstruction
 
 
-@parts.register
+@settings.register
 class DenoisingDense(Pretrainable):
     """A dense layer that pretrains by rebuilding its clean input from a corrupted copy, with tied weights.
 
@@ -33,7 +32,7 @@ class DenoisingDense(Pretrainable):
         seed: Fixes the starting weights, the shuffling and the noise.
         **kwargs: `centered=False` to step along the plain gradient, not the one around the units' means;
             `kernel_initializer`, `kernel_regularizer`, `kernel_constraint` and the same three for `bias_`;
-            and Keras's `name`, `dtype` and `trainable`.
+            and Keras's `activity_regularizer`, `name`, `dtype` and `trainable`.
     """
 
     def __init__(
@@ -48,28 +47,19 @@ class DenoisingDense(Pretrainable):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            units,
-            visible,
-            unit_types.get(activation, "activation"),
-            sparsity,
-            sparsity_cost,
-            corruption=corruption,
-            seed=seed,
-            **kwargs,
-        )
+        hidden = unit_types.get(activation, "activation")
+        super().__init__(units, visible, hidden, corruption=corruption, seed=seed, **kwargs)
+        self.sparsity, self.sparsity_cost = sparsity, sparsity_cost
+        self._rule()
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        self._build_weights(input_shape, scaled=True)
+        self._build_level(input_shape)
+
+    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
+        return Reconstruction(measures=measures, loss=loss, **self._rule_settings())
 
     def _default_optimizer(self) -> keras.Optimizer:
         return DecayingAdam(0.01, kernel_decay=0.1, beta_2=0.99, epsilon=LAYER_EPSILON)
-
-    def _activity_penalty(self, field: Tensor, share: Tensor) -> Tensor:
-        if self.sparsity is None:
-            return 0.0
-        push = self._sparsity_gradient(ops.stop_gradient(self.hidden.mean(field)), share)
-        return ops.sum(share[:, None] * field * ops.stop_gradient(push))
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -1,4 +1,4 @@
-"""What `RBMLayer` and `DenoisingDense` share: one layer's weights, trainable with `fit`."""
+"""What `RBMLayer` and `DenoisingDense` share: a model of one level, which is itself."""
 
 import math
 from collections.abc import Sequence
@@ -6,56 +6,48 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbn import parts
-from keras_dbn.backend import Tensor
-from keras_dbn.training.trainer import Trainer
+from keras_dbn.backend import noise
+from keras_dbn.layers.level import Level
+from keras_dbn.models.base import Model
+from keras_dbn.settings import Setting, check_between, optional
 from keras_dbn.units import Bernoulli
-from keras_dbn.weights import TiedWeights
 
 _INITIAL_STDDEV = 0.01
 # Units that start mostly off learn parts of the input. From one half, they learn diffuse patterns.
 _INITIAL_ACTIVITY = 0.1
 
 
-class Pretrainable(TiedWeights, Trainer):
+class Pretrainable(Level, Model):
     """A layer that gives hidden means when called, and a model that learns without labels."""
 
-    default_part = "encode"
+    sparsity: Any = Setting(optional(lambda value: check_between("sparsity", value, 1e-6, 1)))
+    sparsity_cost: Any = Setting(lambda value: check_between("sparsity_cost", value, 0, math.inf))
 
-    def __init__(
-        self, units: int, visible: Any, hidden: Any, sparsity: float | None, sparsity_cost: float, **kwargs: Any
-    ) -> None:
-        super().__init__(units, visible, hidden, **kwargs)
-        self.sparsity = None if sparsity is None else parts.check_between("sparsity", sparsity, 1e-6, 1)
-        self.sparsity_cost = parts.check_between("sparsity_cost", sparsity_cost, 0, math.inf)
-        if sparsity is not None and self.hidden != Bernoulli():
-            raise ValueError(f"`sparsity` needs Bernoulli hidden units. Received: hidden={self.hidden}")
-
-    def _build_weights(self, input_shape: tuple[Any, ...], scaled: bool, learn_variance: bool = False) -> None:
-        self._build_state()
-        self._add_weights(input_shape, self._state.seed, _INITIAL_STDDEV, scaled, learn_variance)
+    def _build_level(self, input_shape: tuple[Any, ...], learn_parameters: bool = False) -> None:
+        self._add_weights(input_shape, noise.resolve_seed(self.seed), _INITIAL_STDDEV, True, learn_parameters)
         if self.hidden == Bernoulli() and self.bias_initializer is None:
             activity = self.sparsity or _INITIAL_ACTIVITY
             self.hidden_bias.assign(np.full(self.units, math.log(activity / (1 - activity))))
 
-    def _sparsity_gradient(self, h: Tensor, share: Tensor) -> Tensor:
-        """For each hidden field, the gradient of the cross-entropy between target and activity (Hinton 2010)."""
-        return self.sparsity_cost * (self._batch_mean(h, share) - self.sparsity)
-
-    def _stack(self) -> Sequence[TiedWeights]:
+    def _levels(self) -> Sequence[Level]:
         return [self]
 
+    def _rule_settings(self) -> dict[str, Any]:
+        if self.sparsity is not None and self.hidden != Bernoulli():
+            raise ValueError(f"`sparsity` needs Bernoulli hidden units. Received: hidden={self.hidden}")
+        names = ("centered", "corruption", "sparsity", "sparsity_cost")
+        return {name: getattr(self, name) for name in names} | {"activity_regularizers": (self.activity_regularizer,)}
+
     def get_config(self) -> dict[str, Any]:
-        return (
-            super().get_config()
-            | self._weights_config()
-            | {"sparsity": self.sparsity, "sparsity_cost": self.sparsity_cost}
-        )
+        own = {"sparsity": self.sparsity, "sparsity_cost": self.sparsity_cost}
+        return super().get_config() | self._level_config() | own
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
         self._save_weights_to(store)
 
     def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):
+            self._require_built()
+            self._load_weights_from(store)
         super().load_own_variables(store)
-        self._load_weights_from(store)

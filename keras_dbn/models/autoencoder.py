@@ -6,21 +6,22 @@ from typing import Any
 
 import keras
 
-from keras_dbn import parts
+from keras_dbn import settings
+from keras_dbn.layers.level import Level
 from keras_dbn.models import stack, ties
+from keras_dbn.models.base import Model
 from keras_dbn.models.block import TiedDense
 from keras_dbn.models.halves import Half
 from keras_dbn.training.defaults import DecayingAdam
-from keras_dbn.training.trainer import Trainer
-from keras_dbn.weights import TiedWeights
+from keras_dbn.training.reconstruction import Reconstruction
 
 
 class _SharedBlocks(tuple[TiedDense, ...]):
     """Blocks for the constructor to use as they are, not to copy."""
 
 
-@parts.register
-class UnrolledAutoencoder(Trainer):
+@settings.register
+class UnrolledAutoencoder(Model):
     """A stack run forwards to a code, then in reverse back to the input.
 
     ```python
@@ -41,12 +42,13 @@ class UnrolledAutoencoder(Trainer):
         **kwargs: `centered` and `corruption` as in `DenoisingDense`, and Keras's `name` and `dtype`.
     """
 
-    default_part = "reconstruct"
-    largest_default_batch = 250
+    _default_part = "reconstruct"
+    _default_measures = ("loss", "reconstruction_error")
+    _largest_default_batch = 250
 
     def __init__(
         self,
-        layers: Iterable[int | TiedWeights],
+        layers: Iterable[int | Level],
         tied: bool = True,
         visible: Any = "auto",
         seed: int | None = None,
@@ -54,8 +56,7 @@ class UnrolledAutoencoder(Trainer):
     ) -> None:
         listed = layers if isinstance(layers, _SharedBlocks) else stack.widths_or_layers(layers)
         super().__init__(seed=seed, **({"dtype": stack.dtype_policy(listed)} | kwargs))
-        self.tied = tied
-        self.blocks = list(listed) if isinstance(listed, _SharedBlocks) else self._new_blocks(listed, visible)
+        self.blocks = list(listed) if isinstance(listed, _SharedBlocks) else self._new_blocks(listed, tied, visible)
         """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
         self.pretraining: Any = None
         """After `greedy_pretrain`, a `Pretraining` with the trained `layers` and their `histories`."""
@@ -64,15 +65,15 @@ class UnrolledAutoencoder(Trainer):
         if self.blocks[0].built:
             self.build((None, *self.row_shape))
 
-    def _new_blocks(self, listed: list[Any], visible: Any) -> list[TiedDense]:
+    def _new_blocks(self, listed: list[Any], tied: bool, visible: Any) -> list[TiedDense]:
         blocks: list[TiedDense] = []
         for index, layer in enumerate(listed):
             seed = stack.layer_seed(self.seed, index)
-            if isinstance(layer, TiedWeights):
-                blocks.append(TiedDense.copy_of(layer, self.tied, seed))
+            if isinstance(layer, Level):
+                blocks.append(TiedDense.copy_of(layer, tied, seed))
             else:
                 units = stack.units_for_width(blocks[-1] if blocks else None, visible, index == len(listed) - 1)
-                blocks.append(TiedDense(layer, *units, self.tied, seed, name=f"block_{index}", dtype=self.dtype_policy))
+                blocks.append(TiedDense(layer, *units, tied, seed, name=f"block_{index}", dtype=self.dtype_policy))
         stack.check_chain(blocks)
         return blocks
 
@@ -81,8 +82,12 @@ class UnrolledAutoencoder(Trainer):
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if not self.built:
-            self._build_state()
             stack.build_chain(self.blocks, input_shape)
+
+    @property
+    def tied(self) -> bool:
+        """Whether the decoder shares the encoder's kernels."""
+        return self.blocks[0].tied
 
     @property
     def encoder(self) -> Half:
@@ -98,14 +103,20 @@ class UnrolledAutoencoder(Trainer):
         # Keras saves whatever `dir` leads to, and the halves lead back here.
         return [name for name in super().__dir__() if name not in ("encoder", "decoder")]
 
-    def _stack(self) -> Sequence[TiedDense]:
+    def _levels(self) -> Sequence[TiedDense]:
         return self.blocks
 
     def _default_optimizer(self) -> keras.Optimizer:
         return DecayingAdam(0.01, kernel_decay=0.1, beta_2=0.99)
 
-    def _default_measures(self) -> tuple[str, ...]:
-        return ("loss", "reconstruction_error")
+    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
+        return Reconstruction(
+            centered=self.centered,
+            corruption=self.corruption,
+            activity_regularizers=(*(block.activity_regularizer for block in self.blocks), self.activity_regularizer),
+            measures=measures,
+            loss=loss,
+        )
 
     def get_build_config(self) -> dict[str, Any] | None:
         return {"input_shape": (None, *self.row_shape)} if self.built else None

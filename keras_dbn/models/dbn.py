@@ -2,21 +2,21 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn import backend, parts, sampling
-from keras_dbn.backend import Tensor
+from keras_dbn import chains, settings
+from keras_dbn.backend import Tensor, backend
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
-from keras_dbn.training.serving import Servable
+from keras_dbn.models.base import Model
 
 
-@parts.register
-class DeepBeliefNetwork(Servable):
+@settings.register
+class DeepBeliefNetwork(Model):
     """A generative model over a stack of RBMs: the top one is undirected, and the rest point downwards.
 
     ```python
@@ -32,8 +32,6 @@ class DeepBeliefNetwork(Servable):
             the hidden units below.
     """
 
-    default_part = "encode"
-
     def __init__(self, layers: Iterable[RBMLayer], **kwargs: Any) -> None:
         rbms = stack.widths_or_layers(layers)
         super().__init__(**({"dtype": stack.dtype_policy(rbms)} | kwargs))
@@ -46,13 +44,25 @@ class DeepBeliefNetwork(Servable):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         stack.build_chain(self.rbms, input_shape)
 
-    def require_built(self) -> None:
-        if not self.built and self.rbms[0].built:  # the layers were trained after this model was made
-            self.build((None, *self.row_shape))
-        super().require_built()
+    @property
+    def built(self) -> bool:
+        return hasattr(self, "rbms") and all(rbm.built for rbm in self.rbms)
 
-    def _stack(self) -> Sequence[RBMLayer]:
+    @built.setter
+    def built(self, value: bool) -> None:
+        """Keras sets this; the layers decide it, and may be trained after this model is made."""
+
+    def _levels(self) -> Sequence[RBMLayer]:
         return self.rbms
+
+    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> NoReturn:
+        raise ValueError(
+            "A belief network learns one layer at a time. Call `keras_dbn.greedy_pretrain(dbn.rbms, x)`. "
+            "To fine-tune it, put it in a `keras.Sequential` model or an `UnrolledAutoencoder(dbn.rbms)`."
+        )
+
+    def save_own_variables(self, store: Any) -> None:
+        """The layers hold everything."""
 
     def sample(
         self, num_samples: int, steps: int = 1000, *, sampler: Any = None, mean: bool = False, seed: int | None = None
@@ -60,7 +70,7 @@ class DeepBeliefNetwork(Servable):
         """Runs the top RBM's chains, then samples each layer below. Arguments are as in `RBMLayer.sample`."""
         *lower, top = self.rbms
         states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
-        return top_down(lower, states, mean, top.sampling_key(seed)) if lower else states
+        return top_down(lower, states, mean, top._sampling_key(seed)) if lower else states
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"layers": [keras.saving.serialize_keras_object(rbm) for rbm in self.rbms]}
@@ -90,5 +100,5 @@ def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -
     """Input rows sampled from hidden states of the last of `rbms`; `mean` applies to the bottom layer."""
     h = ops.reshape(ops.convert_to_tensor(h), (h.shape[0], -1))
     for depth, rbm in reversed(list(enumerate(rbms))):
-        h = rbm.restore(sampling.descend(rbm.machine(), h, mean and depth == 0, np.int32(depth), key))
+        h = chains.descend(rbm._generator(), h, mean and depth == 0, np.int32(depth), key)
     return backend.to_numpy(h).reshape(-1, *rbms[0].row_shape)

@@ -6,11 +6,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbn import parts
+from keras_dbn import settings
 from keras_dbn.backend import Tensor
+from keras_dbn.models import files
 
 
-@parts.register
+@settings.register
 class Half(keras.Model):
     """One direction of an autoencoder. Freezing it freezes the autoencoder, whose weights it uses."""
 
@@ -37,7 +38,7 @@ class Half(keras.Model):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if self.part == "encode" and not self.autoencoder.built:
             self.autoencoder.build(input_shape)
-        self.autoencoder.require_built()
+        self.autoencoder._require_built()
 
     def __call__(self, x: Any, **kwargs: Any) -> Any:
         if isinstance(x, keras.KerasTensor):
@@ -54,11 +55,20 @@ class Half(keras.Model):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """As `UnrolledAutoencoder.predict`."""
-        return self.autoencoder.predict_part(x, self.part, *args, **kwargs)
+        return self.autoencoder._inference.predict(x, self.part, *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> np.ndarray:
+        return self.predict(x)
+
+    def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+        files.write_whole(super().save, filepath, overwrite, **kwargs)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+        files.write_whole(super().save_weights, filepath, overwrite, **kwargs)
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
         """As in Keras, with any batch size."""
-        self.autoencoder.export_parts(self, self.part, [], filepath, format, **kwargs)
+        files.export(self.autoencoder, self, self.part, [], filepath, format, **kwargs)
 
     def get_build_config(self) -> None:
         return None

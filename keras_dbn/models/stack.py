@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 
-from keras_dbn import parts
-from keras_dbn.weights import TiedWeights
+from keras_dbn import settings
+from keras_dbn.layers.level import Level
 
 
 def widths_or_layers(layers: Any) -> list[Any]:
@@ -17,21 +17,21 @@ def widths_or_layers(layers: Any) -> list[Any]:
     if not listed:
         raise ValueError(f"`layers` must be a list of widths or layers, such as [500, 30]. Received: {layers!r}")
     for index, layer in enumerate(listed):
-        if not isinstance(layer, TiedWeights):
+        if not isinstance(layer, Level):
             try:
-                listed[index] = parts.check_count("width", layer)
+                listed[index] = settings.check_count("width", layer)
             except ValueError:
                 raise ValueError(
                     f"`layers[{index}]` must be a positive width, an `RBMLayer` or a `DenoisingDense`. "
                     f"Received: {layer!r}"
                 ) from None
-    names = [layer.name for layer in listed if isinstance(layer, TiedWeights)]
+    names = [layer.name for layer in listed if isinstance(layer, Level)]
     if len(set(names)) < len(names):
         raise ValueError(f"Each layer must appear once, under a name of its own. Received: {names}")
     return listed
 
 
-def check_chain(layers: Sequence[TiedWeights]) -> None:
+def check_chain(layers: Sequence[Level]) -> None:
     """Raises unless each layer can take the output of the one below."""
     for lower, upper in itertools.pairwise(layers):
         if upper.built and math.prod(upper.row_shape) != lower.units:
@@ -45,15 +45,15 @@ def check_chain(layers: Sequence[TiedWeights]) -> None:
                 "Give every layer the same `dtype`."
             )
         upper.visible.check_width(lower.units)
-        takes, gives = upper.visible.bounds, lower.hidden.bounds
+        takes, gives = upper.input_units.bounds, lower.hidden.bounds
         if takes is not None and (gives is None or gives[0] < takes[0] or gives[1] > takes[1]):
             raise ValueError(
-                f"The {upper.visible} visible units of `{upper.name}` cannot take the output of the "
+                f"The {upper.input_units} visible units of `{upper.name}` cannot take the output of the "
                 f'{lower.hidden} hidden units of `{lower.name}`. Give it `visible="gaussian"`.'
             )
 
 
-def build_chain(layers: Sequence[TiedWeights], input_shape: tuple[Any, ...]) -> None:
+def build_chain(layers: Sequence[Level], input_shape: tuple[Any, ...]) -> None:
     for layer in layers:
         if not layer.built:
             layer.build(input_shape)
@@ -62,7 +62,7 @@ def build_chain(layers: Sequence[TiedWeights], input_shape: tuple[Any, ...]) -> 
 
 def dtype_policy(listed: Sequence[Any]) -> keras.DTypePolicy:
     """That of the first layer among widths and layers, or Keras's global one."""
-    policies = (layer.dtype_policy for layer in listed if isinstance(layer, TiedWeights))
+    policies = (layer.dtype_policy for layer in listed if isinstance(layer, Level))
     return next(policies, keras.config.dtype_policy())
 
 
@@ -70,7 +70,7 @@ def layer_seed(seed: int | None, index: int) -> int | None:
     return None if seed is None else seed * 1000 + index + 1
 
 
-def units_for_width(below: TiedWeights | None, visible: Any, is_top: bool) -> tuple[Any, str]:
+def units_for_width(below: Level | None, visible: Any, is_top: bool) -> tuple[Any, str]:
     """The visible and hidden units that a bare width stands for."""
     if below is not None:
         visible = "gaussian" if below.hidden.bounds is None else below.hidden

@@ -17,7 +17,10 @@ def rebuilt_so_far() -> dict[str, Any]:
     """
     frame, outermost = inspect.currentframe(), None
     while frame is not None:
-        if frame.f_code.co_name in _REBUILDING_CALLS:
-            outermost = frame
+        if frame.f_globals.get("__name__", "").partition(".")[0] == "keras":
+            if frame.f_code.co_name == "load_model":  # each file has weights of its own
+                break
+            if frame.f_code.co_name in _REBUILDING_CALLS:
+                outermost = frame
         frame = frame.f_back
     return {} if outermost is None else outermost.f_locals.setdefault("_keras_dbn_rebuilt", {})

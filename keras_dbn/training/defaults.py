@@ -7,16 +7,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn import backend, parts
-from keras_dbn.backend import Tensor
+from keras_dbn import settings
+from keras_dbn.backend import Tensor, backend
 
 # Adam's usual epsilon would give full-sized steps, and so noise, to the weights of inputs that are hardly ever on.
 LAYER_EPSILON = 1e-3
 _FEWEST_UPDATES_PER_EPOCH = 100
-_BLOCK_VALUES = 2**22
+_BURST_VALUES = 2**22
 
 
-@parts.register
+@settings.register
 class DecayingAdam(keras.optimizers.Adam):
     """Adam whose rate rises over the first `warmup` of each `fit`, then falls linearly to zero.
 
@@ -28,8 +28,8 @@ class DecayingAdam(keras.optimizers.Adam):
         self, learning_rate: float = 0.01, warmup: float = 0.05, kernel_decay: float = 0.0, **kwargs: Any
     ) -> None:
         super().__init__(learning_rate, **kwargs)
-        self.warmup = parts.check_between("warmup", warmup, 0, 1)
-        self.kernel_decay = parts.check_between("kernel_decay", kernel_decay, 0, np.inf)
+        self.warmup = settings.check_between("warmup", warmup, 0, 1)
+        self.kernel_decay = settings.check_between("kernel_decay", kernel_decay, 0, np.inf)
         self.pace = self.add_variable((), "ones", name="pace")
         """The current share of the peak rate, which `fit` sets at every step."""
 
@@ -39,7 +39,7 @@ class DecayingAdam(keras.optimizers.Adam):
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         rate = ops.cast(learning_rate, variable.dtype) * ops.cast(self.pace, variable.dtype)
-        if self.kernel_decay and len(variable.shape) == 2:
+        if self.kernel_decay and len(variable.shape) > 1:
             self.assign_sub(variable, variable * (rate * self.kernel_decay))
         super().update_step(gradient, variable, rate)
 
@@ -53,10 +53,10 @@ def batch_size(num_rows: int, largest: int) -> int:
 
 
 def steps_per_execution(batch_values: int, resident: bool, callbacks: Sequence[keras.callbacks.Callback]) -> int:
-    """As many steps as keep a streamed block small and a progress bar moving."""
+    """As many steps as keep a streamed burst small and a progress bar moving."""
     if any(map(_watches_batches, callbacks)):
         return 1
-    values = _BLOCK_VALUES * (1 if not resident else 16 if backend.on_accelerator() else 4)
+    values = _BURST_VALUES * (1 if not resident else 16 if backend.on_accelerator() else 4)
     return int(np.clip(values // batch_values, 1, 1000))
 
 

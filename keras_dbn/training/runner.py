@@ -1,97 +1,83 @@
-"""Runs a model's `train_step` or `test_step` over blocks, with Keras callbacks around each."""
+"""The device loop: runs a model's `train_step` or `test_step` over bursts."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_dbn import backend
-from keras_dbn.backend import Tensor
-from keras_dbn.inputs.rows import Chunk
-from keras_dbn.training.blocks import Block
+from keras_dbn.backend import Tensor, Variables, backend
+from keras_dbn.data.batch import Batch
 from keras_dbn.training.defaults import DecayingAdam
-from keras_dbn.training.steps import Batch
+from keras_dbn.training.feed import Burst, Share
 
-Logs = dict[str, float]
+Logs = dict[str, Any]
+_MOST_EXTRA_LOGS = 32
 
 
 class Runner:
-    """The compiled programs of one model, for as long as its `compile` settings and frozen weights hold."""
+    """The compiled programs of one model, for as long as its description holds."""
 
-    def __init__(
-        self, model: Any, variables: backend.Variables, batch: Batch, has_gaps: bool, signature: Callable[[], Hashable]
-    ) -> None:
-        self._model, self._variables, self._batch, self._has_gaps = model, variables, batch, has_gaps
+    def __init__(self, model: Any, variables: Variables) -> None:
+        self._model, self.variables = model, variables
+        self._extra_logs: dict[bool, list[str]] = {}
         self._run: Callable[..., Any] = (
-            backend.eagerly(self._run_block)
+            backend.eagerly(self._run_burst)
             if model.run_eagerly
-            else backend.compiled(self._run_block, variables, writes=True, jit=model.jit_compile, signature=signature)
+            else backend.compiled(self._run_burst, variables, writes=True, jit=model.jit_compile)
         )
 
-    def _run_block(
-        self, training: bool, table: Chunk, index: Tensor, present: Tensor, pace: Tensor, first: Tensor, steps: Tensor
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        model, batch = self._model, self._batch
+    def _run_burst(
+        self, training: bool, has_gaps: bool, shares: list[Share], pace: Tensor, first: Tensor, steps: Tensor
+    ) -> tuple[Logs, Tensor]:
+        model = self._model
         paced = training and isinstance(model.optimizer, DecayingAdam)
 
-        def step(i: Tensor, carry: tuple[()]) -> tuple[()]:
-            rows, kept = (backend.local_rows(ops.take(part, i, axis=0)) for part in (index, present))
-            x, y, weight = table.map(lambda part: ops.take(part, rows, axis=0))
-            if paced:
-                model.optimizer.pace.assign(ops.take(pace, i))
-            batch.has_gaps, batch.number = self._has_gaps, first + i
-            (model.train_step if training else model.test_step)((x, y, weight * ops.cast(kept, weight.dtype)))
-            return carry
+        def run_share(share: Share) -> Tensor:
+            def step(i: Tensor, extras: Tensor) -> Tensor:
+                rows, present = (backend.shard(ops.take(array, i, axis=0)) for array in share[1:])
+                x, y, weight = share.table.map(lambda array: ops.take(array, rows, axis=0))
+                if paced:
+                    model.optimizer.pace.assign(ops.take(pace, i))
+                observed = ops.logical_not(ops.isnan(x)) if has_gaps else None
+                batch = Batch(x, y, weight * ops.cast(present, weight.dtype), observed, first + i)
+                return self._with_extras(training, (model.train_step if training else model.test_step)(batch), extras)
 
-        backend.on_each_replica(model, lambda: backend.loop(steps, step, (), self._variables))
-        batch.number = 0
+            return backend.loop(steps, step, ops.zeros((_MOST_EXTRA_LOGS,), "float32"), self.variables)
+
+        extras = model._replicas.run(run_share, shares)
         if paced:
             model.optimizer.pace.assign(1.0)
-        return model.get_metrics_result(), sum(ops.sum(weight) for weight in model.trainable_weights)
+        logs = model.get_metrics_result() | {name: extras[i] for i, name in enumerate(self._extra_logs[training])}
+        return logs, sum(ops.sum(weight) for weight in model.trainable_weights)
 
-    def run(self, training: bool, block: Block, pace: np.ndarray | None = None, first: int = 0) -> Logs:
-        """Runs one block, from batch `first` of the epoch. If it diverges, puts every variable back and raises."""
-        guarded = self._variables if training else []
-        before = [backend.snapshot(variable) for variable in guarded]
-        pace = np.ones(len(block.index), "float32") if pace is None else pace.astype("float32")
-        steps = backend.trip_count(block.steps) if len(block.index) > 1 else 1
-        results, checksum = self._run(
-            training, block.table, block.index, block.present, pace, np.array(first, "int32"), steps
-        )
-        logs = {metric.name: float(results[metric.name]) for metric in self._model.logged_metrics(training)}
+    def _with_extras(self, training: bool, logs: Logs | None, blank: Tensor) -> Tensor:
+        """What an overridden step logs besides the metrics, as a vector of fixed length that a loop can carry."""
+        known = self._model.get_metrics_result() if len(logs or ()) else ()
+        self._extra_logs[training] = names = [name for name in logs or () if name not in known]
+        if len(names) > _MOST_EXTRA_LOGS:
+            raise ValueError(
+                f"A step may log at most {_MOST_EXTRA_LOGS} values that are not metrics. Received: {names}"
+            )
+        if not logs or not names:
+            return blank
+        values = ops.stack([ops.mean(ops.cast(logs[name], "float32")) for name in names])
+        return ops.concatenate([values, blank[len(names) :]])
+
+    def run(self, training: bool, has_gaps: bool, burst: Burst, pace: np.ndarray | None = None, first: int = 0) -> Logs:
+        """Runs one burst, from batch `first` of the epoch. If it diverges, puts every variable back and raises."""
+        guarded = self.variables if training else []
+        before = [backend.read(variable) for variable in guarded]
+        length = len(burst.shares[0].index)
+        pace = np.ones(length, "float32") if pace is None else pace.astype("float32")
+        steps = backend.trip_count(burst.steps) if length > 1 else 1
+        results, checksum = self._run(training, has_gaps, burst.shares, pace, backend.trip_count(first), steps)
+        logs = {name: backend.to_numpy(value) if value.shape else float(value) for name, value in results.items()}
         if training and not math.isfinite(logs["loss"] + float(checksum)):
             backend.assign(guarded, before)
             raise FloatingPointError(
-                f"Training `{self._model.name}` diverged: its loss or weights are not finite. The last "
-                "good weights have been put back. Lower the learning rate, or set the optimizer's `clipnorm`."
+                "Training diverged: the loss or the weights are not finite. The last good weights have "
+                "been put back. Lower the learning rate, or set the optimizer's `clipnorm`."
             )
-        return logs
-
-    def train(
-        self, blocks: Iterable[Block], callbacks: Any, pace_at: Callable[[np.ndarray], np.ndarray | None]
-    ) -> Logs:
-        """One epoch. `pace_at` gives the share of the learning rate at step numbers within it."""
-        self._model.reset_metrics()
-        logs, done = {}, 0
-        for block in blocks:
-            callbacks.on_train_batch_begin(done)
-            logs = self.run(True, block, pace_at(done + np.arange(len(block.index))), done)
-            done += block.steps
-            callbacks.on_train_batch_end(done - 1, logs)
-            if self._model.stop_training:
-                break
-        return dict(logs)
-
-    def test(self, blocks: Iterable[Block], callbacks: Any) -> Logs:
-        self._model.reset_metrics()
-        callbacks.on_test_begin()
-        logs, done = {}, 0
-        for block in blocks:
-            callbacks.on_test_batch_begin(done)
-            logs = self.run(False, block)
-            done += block.steps
-            callbacks.on_test_batch_end(done - 1, logs)
-        callbacks.on_test_end(logs)
         return logs

@@ -1,11 +1,16 @@
 """What training carries from step to step besides the weights."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_dbn import backend, noise
+from keras_dbn.backend import Tensor, backend, noise
+
+
+def _variable(name: str, value: np.ndarray) -> keras.Variable:
+    return keras.Variable(lambda *_, **__: value, value.shape, value.dtype.name, False, autocast=False, name=name)
 
 
 class TrainingState:
@@ -15,30 +20,39 @@ class TrainingState:
     exports and the models that hold a layer.
     """
 
-    def __init__(self, seed: int | None) -> None:
-        self.seed = noise.resolve_seed(seed)
+    def __init__(self, seed: int) -> None:
         self.epoch = 0
-        self.variables: dict[str, keras.Variable] = {}
-        self.key = self.add("key", noise.make_key(self.seed))
-        self.steps = self.add("steps", np.zeros((), "int32"))
+        self.key = _variable("key", noise.make_key(seed))
+        self.steps = _variable("steps", np.zeros((), backend.index))
+        self.carried: dict[str, keras.Variable] = {}
+        """The rule's own."""
         self._sampling_calls = 0
 
-    def add(self, name: str, value: np.ndarray) -> keras.Variable:
-        self.variables[name] = keras.Variable(
-            lambda shape, dtype: value, value.shape, value.dtype.name, trainable=False, autocast=False, name=name
-        )
-        return self.variables[name]
+    @property
+    def variables(self) -> dict[str, keras.Variable]:
+        return {"key": self.key, "steps": self.steps} | self.carried
 
-    def step_noise(self) -> noise.Noise:
-        """The noise of the current training step."""
-        return noise.Noise(self.key.value).at(self.steps.value)
+    def carry(self, initial: Mapping[str, np.ndarray]) -> None:
+        """Takes a rule's entries, and keeps the values of those that it has already."""
+        kept = {name: old for name, old in self.carried.items() if name in initial and old.shape == initial[name].shape}
+        self.carried = {name: kept[name] if name in kept else _variable(name, initial[name]) for name in initial}
+
+    def values(self) -> dict[str, Tensor]:
+        return {name: variable.value for name, variable in self.carried.items()}
+
+    def assign(self, values: Mapping[str, Tensor]) -> None:
+        for name, value in values.items():
+            self.carried[name].assign(value)
+
+    def step_count(self) -> int:
+        return int(backend.to_numpy(self.steps))
 
     def _words(self) -> list[int]:
-        return backend.to_numpy(self.key).view("uint32").tolist()
+        return backend.to_numpy(self.key).astype("uint32").tolist()
 
-    def shuffler(self) -> np.random.Generator:
+    def shuffler(self, *position: int) -> np.random.Generator:
         """Depends only on saved state, so a resumed epoch sees the same order."""
-        return np.random.default_rng([*self._words(), int(backend.to_numpy(self.steps))])
+        return np.random.default_rng([*self._words(), *position])
 
     def sampling_key(self, seed: int | None = None) -> np.ndarray:
         """A new key for each call, apart from training's noise; or the one that `seed` fixes."""
@@ -58,4 +72,4 @@ class TrainingState:
         saved = set(store.keys())
         for name, variable in self.variables.items():
             if name in saved and store[name].shape == tuple(variable.shape):
-                variable.assign(np.asarray(store[name]))
+                variable.assign(np.asarray(store[name]).astype(variable.dtype))

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_dbn import backend
-from keras_dbn.backend import Tensor
+from keras_dbn.backend import Tensor, backend
 
 Regularizer = Callable[[Tensor], Tensor]
 """From inputs of shape (rows, *input_shape) to a penalty for each row."""

@@ -10,17 +10,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn import backend, noise, parts, sampling
-from keras_dbn.backend import Tensor
-from keras_dbn.inputs import checks
-from keras_dbn.inputs.rows import Rows, pad
-from keras_dbn.inputs.sources import Reader
+from keras_dbn import chains, settings
+from keras_dbn.backend import Tensor, backend, noise
+from keras_dbn.data import checks
+from keras_dbn.data.rows import Rows, pad
+from keras_dbn.data.sources import Reader
+from keras_dbn.layers.level import Level
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import dbn
+from keras_dbn.models.base import Model
 from keras_dbn.models.halves import Half
-from keras_dbn.training.serving import Servable, in_chunks
+from keras_dbn.models.inference import in_chunks
 from keras_dbn.visualizer import ascent, probe
-from keras_dbn.weights import TiedWeights
 
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
@@ -63,17 +64,18 @@ class FeatureVisualizer:
             model = model.autoencoder
         members = list(model) if isinstance(model, list | tuple) else [model]
         for member in members:
-            if isinstance(member, Servable):
-                member.require_built()
+            if isinstance(member, Model):
+                member._require_built()
             elif not isinstance(member, keras.Layer) or not member.built:
                 raise ValueError(
                     f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}"
                 )
         self.layers = [layer for member in members for layer in probe.leaf_layers(member)]
         """The layers that `layer` counts."""
+        self._targets = self.layers + probe.wrapped_layers(self.layers)
         self._members, self._seed = members, noise.resolve_seed(seed)
         self._is_chain = all(
-            isinstance(member, keras.Sequential | Servable) or not isinstance(member, keras.Model) for member in members
+            isinstance(member, keras.Sequential | Model) or not isinstance(member, keras.Model) for member in members
         )
         own_shape = _row_shape(members[0])
         self._rows = None if data is None else Reader("float32", own_shape).read(data)
@@ -96,13 +98,13 @@ class FeatureVisualizer:
             for member in self._members:
                 x = member(x, training=False)
 
-        return probe.pre_activation(forward, self.layers[index], ops.reshape(x, (-1, *self._model_shape)))
+        return probe.pre_activation(forward, self._targets[index], ops.reshape(x, (-1, *self._model_shape)))
 
     def _select(self, layer: int | str, units: Indices) -> tuple[int, np.ndarray]:
         index = probe.find_layer(self.layers, layer)
         if index not in self._unit_counts:
             self._unit_counts[index] = (
-                getattr(self.layers[index], "units", None)
+                getattr(self._targets[index], "units", None)
                 or (self._activations(index, np.zeros((1, self._width), "float32")).shape[1])
             )
         count = self._unit_counts[index]
@@ -116,10 +118,10 @@ class FeatureVisualizer:
             or not 0 <= chosen.min() <= chosen.max() < count
         ):
             raise ValueError(
-                f"`{self.layers[index].name}` has {count} units, so `units` must be integers from 0 to "
+                f"`{self._targets[index].name}` has {count} units, so `units` must be integers from 0 to "
                 f"{count - 1}. Received: units={units!r}"
             )
-        return index, chosen.astype("int32")
+        return index, chosen.astype(backend.index)
 
     def num_units(self, layer: int | str) -> int:
         """How many units a layer has."""
@@ -128,14 +130,14 @@ class FeatureVisualizer:
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """Offset and scale of the space in which lengths are measured: standardised, if the model does so."""
         first = self.layers[0]
-        if isinstance(first, TiedWeights) and first.is_standardized:
+        if isinstance(first, Level) and first.input_units.bounds is None:
             offset, scale = (backend.to_numpy(w).astype("float32") for w in (first.visible_offset, first.visible_scale))
             return offset, scale
         return np.zeros(self._width, "float32"), np.ones(self._width, "float32")
 
     def standardize(self, x: np.ndarray) -> np.ndarray:
         """Inputs in the units that the model standardises them to, if it does. Columns then share a scale."""
-        offset, scale = (part.reshape(self.input_shape) for part in self._scaling())
+        offset, scale = (array.reshape(self.input_shape) for array in self._scaling())
         return (x - offset) / scale
 
     def _data(self, purpose: str) -> Rows:
@@ -195,14 +197,14 @@ class FeatureVisualizer:
             report: Return an `Optima`, which adds the activations and how well the restarts agree.
         """
         index, chosen = self._select(layer, units)
-        parts.check_count("restarts", restarts)
-        parts.check_count("steps", steps)
+        settings.check_count("restarts", restarts)
+        settings.check_count("steps", steps)
         if reduce not in ("best", "mean", "all"):
             raise ValueError(f'`reduce` must be "best", "mean" or "all". Received: reduce={reduce!r}')
         if value_range is not None and not (len(value_range) == 2 and value_range[0] < value_range[1]):
             raise ValueError(f"`value_range` must be (low, high). Received: value_range={value_range!r}")
         mean_length, signed = self._data_extent
-        length = np.float32(mean_length if norm is None else parts.check_between("norm", norm, 1e-30, math.inf))
+        length = np.float32(mean_length if norm is None else settings.check_between("norm", norm, 1e-30, math.inf))
         offset, scale = self._scaling()
         bounds = None if value_range is None else (np.array(value_range, "float32")[:, None] - offset) / scale
         starts = np.random.default_rng(self._seed).uniform(-1 if signed else 0, 1, (restarts, self._width))
@@ -213,8 +215,8 @@ class FeatureVisualizer:
             return self._ascend(index, regularizer, chosen[rows // restarts], start, scaling, *limits)
 
         optima, activations = (
-            part.reshape(len(chosen), restarts, *part.shape[1:])
-            for part in self._chunked(ascend, len(chosen) * restarts)
+            array.reshape(len(chosen), restarts, *array.shape[1:])
+            for array in self._chunked(ascend, len(chosen) * restarts)
         )
         kept = optima if reduce == "all" else optima.mean(axis=1)
         if reduce == "best":
@@ -226,10 +228,10 @@ class FeatureVisualizer:
         """`function` of the numbers below `count`, in equal chunks that bound memory."""
         size = math.ceil(count / math.ceil(count / self._chunk_rows))
         results = [
-            [backend.to_numpy(part) for part in function(pad(np.arange(start, min(start + size, count)), size))]
+            [backend.to_numpy(array) for array in function(pad(np.arange(start, min(start + size, count)), size))]
             for start in range(0, count, size)
         ]
-        return [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
+        return [np.concatenate(array)[:count] for array in zip(*results, strict=True)]
 
     # Sampling.
 
@@ -266,8 +268,8 @@ class FeatureVisualizer:
         """
         index, chosen = self._select(layer, units)
         rbms = self._belief_network(index)
-        parts.check_count("num_samples", num_samples)
-        parts.check_count("steps", steps)
+        settings.check_count("num_samples", num_samples)
+        settings.check_count("steps", steps)
         if reduce not in ("all", "mean") or others not in ("free", "off"):
             raise ValueError(
                 f'`reduce` must be "all" or "mean", and `others` "free" or "off". Received: {reduce!r} and {others!r}'
@@ -282,8 +284,8 @@ class FeatureVisualizer:
             rest = np.where((columns // group == on // group) | (others == "off"), off, np.nan)
             h = np.where(columns == on, 1, rest).astype(top.variable_dtype)
             if others == "free":
-                h = sampling.clamp(
-                    top.machine(), top.starting_states(len(rows), key), h, backend.trip_count(steps), key
+                h = chains.clamp(
+                    top._generator(), top._starting_states(len(rows), key), h, backend.trip_count(steps), key
                 )
             return [dbn.top_down(rbms, h, reduce == "mean", key)]
 
@@ -293,16 +295,20 @@ class FeatureVisualizer:
     # Linear combination.
 
     def _kernels(self, index: int) -> list[np.ndarray]:
-        weighted = [layer for layer in self.layers[: index + 1] if layer.weights or layer is self.layers[index]]
-        if not self._is_chain or not all(isinstance(layer, TiedWeights | keras.layers.Dense) for layer in weighted):
+        weighted = [layer for layer in self.layers[: index + 1] if layer.weights or layer is self._targets[index]]
+        if (
+            not self._is_chain
+            or index >= len(self.layers)
+            or not all(isinstance(layer, Level | keras.layers.Dense) for layer in weighted)
+        ):
             raise ValueError("`combine` needs a plain stack of dense layers up to `layer`. Use `maximize`.")
         kernels = [backend.to_numpy(layer.kernel) for layer in weighted]
         if [len(kernel) for kernel in kernels] != [self._width, *(kernel.shape[1] for kernel in kernels[:-1])]:
             raise ValueError("`combine` needs each dense layer to take the whole of the one below. Use `maximize`.")
         for depth, layer in enumerate(weighted):
-            if isinstance(layer, TiedWeights) and layer.is_standardized:
+            if isinstance(layer, Level) and layer.input_units.bounds is None:
                 # Input stays in standardised units; between layers the whole scale counts.
-                scale = layer.input_scale() if depth else ops.exp(layer.visible_log_std)
+                scale = layer._machine().visible.scale() if depth else ops.exp(layer.visible_log_std)
                 kernels[depth] /= backend.to_numpy(scale)[:, None]
         return kernels
 
@@ -314,7 +320,7 @@ class FeatureVisualizer:
         """
         index, chosen = self._select(layer, units)
         if top_k is not None:
-            parts.check_count("top_k", top_k)
+            settings.check_count("top_k", top_k)
         kernels = self._kernels(index)
         kernels[-1] = kernels[-1][:, chosen]
         for kernel in kernels[1:]:
@@ -327,7 +333,7 @@ class FeatureVisualizer:
     def top_rows(self, layer: int | str, units: Indices = None, count: int = 9) -> np.ndarray:
         """The rows of `data` that excite each unit most, strongest first, as (units, count, *input_shape)."""
         index, chosen = self._select(layer, units)
-        parts.check_count("count", count)
+        settings.check_count("count", count)
         best, scores = np.empty((len(chosen), 0, self._width), "float32"), np.empty((len(chosen), 0))
         for x, _, _ in self._data("`top_rows`").read(self._chunk_rows, None):
             values = in_chunks(functools.partial(self._activations, index), Rows.from_array(x), self._chunk_rows)
@@ -346,20 +352,20 @@ class FeatureVisualizer:
 
         index, chosen = self._select(layer, units)
         chosen = chosen[:36] if units is None else chosen
-        panels = {"Activation maximisation": self.standardize(self.maximize(index, chosen))}
-        if parts.passes(self._belief_network, index):
+        panels = {"Activation maximisation": self.standardize(self.maximize(layer, chosen))}
+        if settings.passes(self._belief_network, index):
             panels["Mean of samples with the unit on"] = self.standardize(
                 self.sample(index, chosen, num_samples, "mean")
             )
-        if parts.passes(self._kernels, index):
+        if settings.passes(self._kernels, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
         if self._rows is not None:
-            panels["Mean of the 9 top data rows"] = self.standardize(self.top_rows(index, chosen).mean(axis=1))
-        return plots.panels(panels, labels=chosen, title=f"Layer {index}: {self.layers[index].name}")
+            panels["Mean of the 9 top data rows"] = self.standardize(self.top_rows(layer, chosen).mean(axis=1))
+        return plots.panels(panels, labels=chosen, title=f"Layer {index}: {self._targets[index].name}")
 
 
 def _row_shape(model: Any) -> tuple[int, ...] | None:
-    if isinstance(model, Servable | TiedWeights):
+    if isinstance(model, Model | Level):
         return model.row_shape
     inputs = getattr(model, "inputs", None) or []
     if len(inputs) > 1:

@@ -8,8 +8,9 @@ import keras
 from keras import ops
 
 from keras_dbn.backend import Tensor
+from keras_dbn.layers.level import Level
+from keras_dbn.machine import Machine
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
-from keras_dbn.weights import TiedWeights
 
 
 def leaf_layers(model: Any) -> list[keras.Layer]:
@@ -18,7 +19,7 @@ def leaf_layers(model: Any) -> list[keras.Layer]:
     def walk(layer: Any) -> Iterator[keras.Layer]:
         if isinstance(layer, UnrolledAutoencoder):
             yield from layer.blocks
-        elif isinstance(layer, keras.Model) and not isinstance(layer, TiedWeights):
+        elif isinstance(layer, keras.Model) and not isinstance(layer, Level):
             for child in layer.layers:
                 yield from walk(child)
         elif not isinstance(layer, keras.layers.InputLayer):
@@ -27,8 +28,27 @@ def leaf_layers(model: Any) -> list[keras.Layer]:
     return list({id(layer): layer for layer in walk(model)}.values())
 
 
+def wrapped_layers(layers: list[keras.Layer]) -> list[keras.Layer]:
+    """Those inside wrappers and custom layers. They have no index, and are found by name."""
+
+    def held(layer: keras.Layer) -> list[keras.Layer]:
+        members = [one for value in vars(layer).values() for one in (value if isinstance(value, list) else [value])]
+        return [] if isinstance(layer, Level) else [one for one in members if isinstance(one, keras.Layer)]
+
+    found, waiting = {id(layer): layer for layer in layers}, list(layers)
+    while waiting:
+        inner = {id(one): one for layer in held(waiting.pop(0)) for one in leaf_layers(layer) if id(one) not in found}
+        found |= inner
+        waiting += inner.values()
+    return list(found.values())[len(layers) :]
+
+
 def find_layer(layers: list[keras.Layer], layer: int | str) -> int:
+    """Its place among `layers`, followed by `wrapped_layers`."""
     names = [candidate.name for candidate in layers]
+    inner = [candidate.name for candidate in wrapped_layers(layers)]
+    if isinstance(layer, str) and layer not in names and inner.count(layer) == 1:
+        return len(names) + inner.index(layer)
     if isinstance(layer, str) and names.count(layer) == 1:
         return names.index(layer)
     if isinstance(layer, numbers.Integral) and -len(layers) <= int(layer) < len(layers):
@@ -43,15 +63,22 @@ def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tens
     A convolution's unit is a channel, averaged over positions. Listening in, instead of cutting a sub-model,
     also reaches the layers of nested and subclassed models; the compiler drops what comes after.
     """
-    if isinstance(layer, TiedWeights):
-        name = "hidden_field"
-    else:
-        name = "activation" if callable(vars(layer).get("activation")) else "call"
-    original, is_own, heard = getattr(layer, name), name in vars(layer), []
+    heard = []
+
+    class Listening(Machine):
+        def hidden_field(self, v: Tensor) -> Tensor:
+            heard.append(super().hidden_field(v))
+            return heard[-1]
+
+    has_activation = callable(vars(layer).get("activation"))
+    name = "_machine" if isinstance(layer, Level) else "activation" if has_activation else "call"
+    original, is_own = getattr(layer, name), name in vars(layer)
 
     def listen(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        heard.append(args[0] if name == "activation" else result)
+        if name == "_machine":
+            return Listening(*result)
+        heard.append(args[0] if has_activation else result)
         return result
 
     vars(layer)[name] = listen

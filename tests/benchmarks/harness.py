@@ -8,7 +8,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from keras_dbn.backend import programs
+from keras_dbn.training import sharing
 
 OURS = "keras_dbn"
 ROUNDS = 3
@@ -25,7 +25,7 @@ class Case:
 
 def forget_programs():
     """Makes the next new model compile, as the first of its kind in a process does."""
-    programs._shared_program.cache_clear()
+    sharing.forget()
 
 
 def seconds(call):

@@ -13,12 +13,12 @@ import memory
 import races
 from throughput import SUITES
 
-from keras_dbn import backend
+from keras_dbn.backend import NAME, backend
 
 names = [*SUITES, "memory", "defaults", *races.RACES]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"any of {names} (default: all that need no real data)")
-parser.add_argument("--json", type=Path, default=Path(f"results/benchmark_{backend.NAME}.json"))
+parser.add_argument("--json", type=Path, default=Path(f"results/benchmark_{NAME}.json"))
 parser.add_argument("--no-peers", action="store_true")
 parser.add_argument("--mnist", default="mnist")
 parser.add_argument("--binarized-mnist", default="binarized_mnist")
@@ -28,7 +28,7 @@ if set(options.suites) - set(names):
 
 peak_rate = harness.matrix_product_rate()
 report = {
-    "backend": backend.NAME,
+    "backend": NAME,
     "keras": keras.version(),
     "accelerator": backend.on_accelerator(),
     "machine": f"{platform.machine()}, {os.cpu_count()} cores",

@@ -11,7 +11,7 @@ import peers
 from harness import OURS, Case, forget_programs
 
 import keras_dbn as kd
-from keras_dbn import backend
+from keras_dbn.backend import NAME, backend
 from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
 
 VISIBLE, HIDDEN, WIDTHS = 784, 500, [1000, 500, 250, 30]
@@ -71,7 +71,7 @@ def sizes():
 def training():
     x, epochs = bits(10_000), 2 * SCALE
     work, rows = (x, HIDDEN, 100, epochs), len(x) * epochs
-    if backend.NAME == "tensorflow":
+    if NAME == "tensorflow":
         import tensorflow as tf
 
         yield pcd_case(

@@ -1,0 +1,70 @@
+"""JAX, whose programs are pure: variables go in as arguments and come back as results."""
+
+import contextlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import keras
+
+from keras_dbn.backend.interface import Backend, Body, Program, Tensor, Variables
+
+
+def _with_values(
+    variables: Variables, values: Sequence[Tensor], function: Callable[..., Any], *args: Any
+) -> tuple[Any, list[Tensor]]:
+    """The result of `function` with `variables` at `values`, and their values afterwards."""
+    with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+        result = function(*args)
+    return result, [scope.get_current_value(variable) for variable in variables]
+
+
+class Jax(Backend):
+    index = "int32"
+    exports_saved_model = importlib.util.find_spec("tensorflow") is not None
+
+    def on_accelerator(self) -> bool:
+        return jax.default_backend() != "cpu"
+
+    def device_of(self, x: Tensor) -> str:
+        return ", ".join(f"{device.platform}:{device.id}" for device in x.devices())
+
+    def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program:
+        def pure(values: list[Tensor], tensors: list[Tensor]) -> Any:
+            result, values = _with_values(variables, values, function, [jax.numpy.asarray(x) for x in tensors])
+            return result, values if writes else None
+
+        program = jax.jit(pure) if jit else pure
+
+        def run(tensors: list[Tensor]) -> Any:
+            result, values = program([variable.value for variable in variables], tensors)
+            if writes:
+                self.assign(variables, values)
+            return result
+
+        return run
+
+    def _eager_scope(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.disable_jit()
+
+    def _loop(self, count: Tensor, body: Body, carry: Any, variables: Variables) -> Any:
+        if not variables:
+            return jax.lax.fori_loop(0, count, body, carry)
+        start = carry, [variable.value for variable in variables]
+        carry, values = jax.lax.fori_loop(
+            0, count, lambda i, state: _with_values(variables, state[1], body, i, state[0]), start
+        )
+        self.assign(variables, values)
+        return carry
+
+    def when(self, condition: Tensor, action: Callable[[], None], written: Variables) -> None:
+        values = [variable.value for variable in written]
+        self.assign(written, jax.lax.cond(condition, lambda: _with_values(written, values, action)[1], lambda: values))
+
+    def gradients(self, function: Callable[[list[Tensor]], tuple[Tensor, Any]], at: list[Tensor]) -> tuple[Any, Any]:
+        return jax.grad(function, has_aux=True)(at)
+
+    def shard(self, x: Tensor) -> Tensor:
+        distribution = keras.distribution.distribution()
+        return keras.distribution.distribute_tensor(x, distribution.get_data_layout(x.shape)) if distribution else x

@@ -1,0 +1,118 @@
+"""TensorFlow."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from keras_dbn.backend.interface import Backend, Body, Program, Replicas, Tensor, Variables
+
+
+class _Strategy(Replicas):
+    run_apart = True
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self._strategy = strategy
+
+    @property
+    def count(self) -> int:
+        return self._strategy.num_replicas_in_sync
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if tf.distribute.has_strategy() else self._strategy.scope()
+
+    def run(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> Any:
+        leaves = [[leaf for leaf in keras.tree.flatten(share) if leaf is not None] for share in shares]
+        own = self._strategy.experimental_distribute_values_from_function(
+            lambda at: leaves[at.replica_id_in_sync_group]
+        )
+
+        def on_replica(tensors: list[Tensor]) -> Any:
+            remaining = iter(tensors)
+            return function(keras.tree.map_structure(lambda x: None if x is None else next(remaining), shares[0]))
+
+        results = self._strategy.run(tf.autograph.experimental.do_not_convert(on_replica), (own,))
+        return self._strategy.experimental_local_results(results)[0]
+
+
+def _replica() -> Any:
+    context = tf.distribute.get_replica_context()
+    return context if context and context.num_replicas_in_sync > 1 else None
+
+
+class TensorFlow(Backend):
+    def on_accelerator(self) -> bool:
+        return bool(tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("TPU"))
+
+    def device_of(self, x: Tensor) -> str:
+        return x.device
+
+    def keep_tensorflow_off_the_gpu(self) -> None:
+        """Here it is the one that trains."""
+
+    def read(self, variable: keras.Variable) -> Tensor:
+        return variable.value.read_value()
+
+    def word_of(self, number: int) -> Any:
+        return number % 2**32
+
+    def right_shift(self, words: Tensor, bits: int) -> Tensor:
+        return tf.bitwise.right_shift(words, bits)
+
+    def _matmul(self, a: Tensor, b: Tensor, transpose_b: bool) -> Tensor:
+        return tf.matmul(a, b, transpose_b=transpose_b)
+
+    def outer_products(self, a: Tensor, b: Tensor, dtype: str) -> Tensor:
+        if dtype != "bfloat16" or self.on_accelerator():
+            return super().outer_products(a, b, dtype)
+        # XLA would fold a bare transpose into the product, and has no bfloat16 kernel for that on a CPU.
+        left = ops.pad(ops.transpose(ops.cast(a, dtype)), [(0, 0), (0, 2)])
+        return ops.cast(left @ ops.pad(ops.cast(b, dtype), [(0, 2), (0, 0)]), a.dtype)
+
+    def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program:
+        graph = None
+
+        def run(arrays: list[Tensor]) -> Any:
+            nonlocal graph
+            tensors = [tf.convert_to_tensor(array) for array in arrays]
+            if graph is None:
+                # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
+                traced = tf.function(lambda tensors: function(tensors), jit_compile=jit, autograph=False)
+                graph = traced.get_concrete_function([tf.TensorSpec(x.shape, x.dtype) for x in tensors])
+            return graph(tensors)
+
+        return run
+
+    def _loop(self, count: Tensor, body: Body, carry: Any, variables: Variables) -> Any:
+        return tf.while_loop(
+            lambda i, _: i < count, lambda i, state: (i + 1, body(i, state)), (0, carry), parallel_iterations=1
+        )[1]
+
+    def gradients(self, function: Callable[[list[Tensor]], tuple[Tensor, Any]], at: list[Tensor]) -> tuple[Any, Any]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(at)
+            value, extras = function(at)
+        return tape.gradient(value, at, unconnected_gradients="zero"), extras
+
+    def replicas(self) -> Replicas:
+        return _Strategy(tf.distribute.get_strategy()) if tf.distribute.has_strategy() else Replicas()
+
+    def replica_count(self) -> int:
+        return _replica().num_replicas_in_sync if _replica() else 1
+
+    def replica_index(self) -> Tensor:
+        return _replica().replica_id_in_sync_group if _replica() else 0
+
+    def local_rows(self, x: Tensor) -> Tensor:
+        if not _replica():
+            return x
+        return tf.gather(tf.reshape(x, (self.replica_count(), -1, *x.shape[1:])), self.replica_index())
+
+    def all_rows(self, x: Tensor) -> Tensor:
+        return _replica().all_gather(x, axis=0) if _replica() else x
+
+    def sum_over_replicas(self, x: Tensor) -> Tensor:
+        return _replica().all_reduce("sum", x) if _replica() else x

@@ -1,0 +1,60 @@
+"""Compiled chains. They take a machine as an argument, so models of one form and shape share a program."""
+
+from keras import ops
+
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
+from keras_dbn.machine import Machine
+from keras_dbn.samplers import Sampler
+
+# One key serves a whole call; these keep its stages independent.
+_START, _CHAIN, _COMPLETION, _CLAMPED, _DESCENT = range(5)
+
+
+@backend.compiled
+def from_base_rates(machine: Machine, count: int, key: Tensor) -> Tensor:
+    """Hidden states for visible rows drawn from independent units."""
+    noise = Noise(key).at(_START)
+    return machine.sample_hidden(machine.hidden_field(machine.sample_base(count, noise)), noise)
+
+
+@backend.compiled
+def from_data(machine: Machine, x: Tensor, key: Tensor) -> Tensor:
+    return machine.sample_hidden(machine.hidden_field(machine.visible.standardize(x)), Noise(key).at(_START))
+
+
+def _emit(machine: Machine, h: Tensor, mean: bool, noise: Noise) -> Tensor:
+    if mean:
+        return machine.data_mean(machine.visible_field(h))
+    return machine.visible.restore(machine.sample_visible(h, noise))
+
+
+@backend.compiled
+def draw(machine: Machine, sampler: Sampler, h: Tensor, steps: Tensor, mean: bool, key: Tensor) -> Tensor:
+    """Rows of data, or their means, after `steps` transitions from the hidden states `h`."""
+    noise = Noise(key).at(_CHAIN)
+    return _emit(machine, sampler.positions(sampler.run(machine, sampler.start_at(h), steps, noise)), mean, noise)
+
+
+@backend.compiled
+def complete(machine: Machine, x: Tensor, steps: Tensor, mean: bool, chunk: Tensor, key: Tensor) -> Tensor:
+    """`x` with a draw, or the conditional mean, in the place of each NaN."""
+    observed, noise = ops.logical_not(ops.isnan(x)), Noise(key).at(_COMPLETION).at(chunk)
+    return machine.visible.restore(machine.complete(machine.visible.standardize(x), observed, steps, noise)[mean])
+
+
+@backend.compiled
+def clamp(machine: Machine, h: Tensor, held: Tensor, steps: Tensor, key: Tensor) -> Tensor:
+    """Hidden states after Gibbs sampling with the entries of `held` that are not NaN kept fixed."""
+    noise_at = Noise(key).at(_CLAMPED).by_step()
+
+    def hold(state: Tensor) -> Tensor:
+        return ops.where(ops.isnan(held), state, held)
+
+    return backend.loop(steps, lambda i, state: hold(machine.sweep(state, noise_at(i))), hold(h))
+
+
+@backend.compiled
+def descend(machine: Machine, h: Tensor, mean: bool, depth: Tensor, key: Tensor) -> Tensor:
+    """One layer of a belief network's top-down pass."""
+    return _emit(machine, h, mean, Noise(key).at(_DESCENT).at(depth))

@@ -1,0 +1,155 @@
+"""`Rows`: data that can be read again and again, in flat chunks of any size."""
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Arrays up to this size are copied to the device once. Larger ones are read a chunk at a time.
+RESIDENT_BYTES = 2**30
+_CHUNK_VALUES = 2**18
+# A source that gives more batches than this without ending is taken to be endless.
+MOST_BATCHES = 500_000
+_ENDLESS_ADVICE = (
+    "Pass data with an end, or say how much to read with `steps_per_epoch`, `validation_steps` or `steps`."
+)
+_SECONDS_BETWEEN_REPORTS = 5
+
+
+class Chunk(NamedTuple):
+    """Rows of shape (n, features), their reconstruction targets if those differ, and their weights."""
+
+    x: np.ndarray
+    y: np.ndarray | None
+    weight: np.ndarray
+
+    def map(self, function: Callable[[Any], Any]) -> "Chunk":
+        return Chunk(function(self.x), None if self.y is None else function(self.y), function(self.weight))
+
+    def select(self, rows: slice | np.ndarray) -> "Chunk":
+        return self.map(lambda array: array[rows])
+
+
+def join(chunks: list[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    x, y, weight = zip(*chunks, strict=True)
+    return Chunk(np.concatenate(x), None if y[0] is None else np.concatenate(y), np.concatenate(weight))
+
+
+def rechunk(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
+    """The same rows, `size` at a time; the last chunk may be shorter."""
+    pending: list[Chunk] = []
+    room = size
+    for chunk in chunks:
+        while len(chunk.x) >= room:
+            yield join([*pending, chunk.select(slice(room))])
+            chunk, pending, room = chunk.select(slice(room, None)), [], size
+        if len(chunk.x):
+            pending.append(chunk)
+            room -= len(chunk.x)
+    if pending:
+        yield join(pending)
+
+
+def pad(array: np.ndarray, size: int) -> np.ndarray:
+    """`array` lengthened to `size` rows by repeating it, so that one compiled program serves."""
+    return array if len(array) == size else array[np.arange(size) % len(array)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    shape: tuple[int, ...]
+    """The shape of one row."""
+    read: Callable[[int, np.random.Generator | None], Iterator[Chunk]]
+    """Yields chunks of the given size; shuffled, if given a generator and the source can seek."""
+    count: int | None = None
+    select: Callable[[slice | np.ndarray], Chunk] | None = None
+    """Gives rows by number, if the source can seek."""
+    table: Chunk | None = None
+    """All the rows, if they are few enough to keep on the device."""
+    batch_size: int | None = None
+    """The batch size that a stream came with."""
+    missing: bool = False
+    """Whether NaN marks a missing entry instead of a fault."""
+    endless: bool = False
+    surveyed: Any = None
+    """A survey that has been made already, which saves a pass."""
+
+    @classmethod
+    def seekable(cls, shape: tuple[int, ...], count: int, select: Callable[[Any], Chunk], **others: Any) -> "Rows":
+        return cls(shape, lambda size, rng: map(select, selections(count, size, rng)), count, select, **others)
+
+    @classmethod
+    def from_table(cls, table: Chunk, shape: tuple[int, ...], **others: Any) -> "Rows":
+        return cls.seekable(shape, len(table.x), table.select, table=table, **others)
+
+    @classmethod
+    def from_array(cls, x: np.ndarray) -> "Rows":
+        """Flat rows that need no conversion."""
+        return cls.from_table(Chunk(x, None, np.ones(len(x), x.dtype)), x.shape[1:])
+
+    def chunks(self, size: int | None = None) -> Iterator[Chunk]:
+        """All the rows in order, by default in chunks that fit the processor's cache. Long reads are reported."""
+        self._require_end()
+        count, reported = 0, time.monotonic()
+        for chunk in self.read(size or max(1, _CHUNK_VALUES // math.prod(self.shape)), None):
+            yield chunk
+            count += len(chunk.x)
+            if self.count is None and self.batch_size and count > MOST_BATCHES * self.batch_size:
+                raise ValueError(f"The data has given {MOST_BATCHES:,} batches without ending. {_ENDLESS_ADVICE}")
+            if self.count is None and time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
+                logging.getLogger("keras_dbn").warning("Reading the data: %s rows so far.", f"{count:,}")
+                reported = time.monotonic()
+
+    def _require_end(self) -> None:
+        if self.endless:
+            raise ValueError(f"The dataset repeats for ever. {_ENDLESS_ADVICE}")
+
+    def in_order(self) -> "Rows":
+        """These rows, always read as `chunks` reads them."""
+        self._require_end()
+        return dataclasses.replace(self, read=lambda size, _: self.chunks(size))
+
+    def first(self, count: int) -> "Rows":
+        def read(size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
+            for start, chunk in zip(range(0, count, size), self.read(size, None), strict=False):
+                yield chunk.select(slice(count - start))
+
+        return Rows(self.shape, read, missing=self.missing)
+
+    def transformed(self, function: Callable[[Chunk], Chunk], width: int | None = None) -> "Rows":
+        """`function` of each chunk: computed now if the result fits, otherwise on every pass."""
+        rows = self if width is None else dataclasses.replace(self, shape=(width,), missing=False, surveyed=None)
+        table, select = self.table, self.select
+        if table is not None and len(table.x) * math.prod(rows.shape) * table.x.itemsize <= RESIDENT_BYTES:
+            table = function(table)
+            select, read = table.select, Rows.from_table(table, ()).read
+            return dataclasses.replace(rows, read=read, select=select, table=table)
+        return dataclasses.replace(
+            rows,
+            read=lambda size, rng: map(function, self.read(size, rng)),
+            select=select and (lambda index: function(select(index))),
+            table=None,
+        )
+
+    def checked(self, check: Callable[[Chunk], object]) -> "Rows":
+        """Checks a table now, and each chunk of a stream as it is read."""
+        if self.table is not None:
+            check(self.table)
+            return self
+        return self.transformed(lambda chunk: (check(chunk), chunk)[1])
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> "Rows":
+        """`function` of each row, without targets."""
+        return self.transformed(lambda chunk: Chunk(function(chunk.x), None, chunk.weight), width)
+
+
+def selections(count: int, size: int, rng: np.random.Generator | None) -> Iterator[slice | np.ndarray]:
+    order = None if rng is None else rng.permutation(count)
+    for start in range(0, count, size):
+        yield slice(start, start + size) if order is None else order[start : start + size]

@@ -1,0 +1,228 @@
+"""Reads arrays, frames, sparse matrices, `tf.data`, `PyDataset` and `DataLoader` as `Rows`."""
+
+import dataclasses
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import scipy.sparse
+
+from keras_dbn import settings
+from keras_dbn.data import checks, rows
+from keras_dbn.data.rows import Chunk, Rows
+
+_FEATURE_KEYS = ("image", "features", "x")
+_INFINITE_CARDINALITY = -1
+
+
+def is_stream(x: Any) -> bool:
+    is_array = hasattr(x, "__array__") or scipy.sparse.issparse(x) or isinstance(x, list | tuple | Mapping)
+    return not is_array and (isinstance(x, Iterable | keras.utils.PyDataset) or callable(x))
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Turns the user's data into `Rows` for one model."""
+
+    dtype: str
+    expected_shape: tuple[int, ...] | None = None
+    """Settles whether a dataset is batched, where its shapes do not."""
+    takes_targets: bool = False
+    """Whether a `y` as wide as `x` is the reconstruction target. Any other `y` is labels, and unused."""
+
+    def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
+        if isinstance(x, Rows):
+            return x
+        if x is None or isinstance(x, str | os.PathLike | Mapping):
+            raise ValueError(
+                f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
+                "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
+            )
+        missing = observed is not None
+        if isinstance(observed, str):
+            if observed != "nan":
+                raise ValueError(f'`observed` must be a mask or "nan". Received: observed={observed!r}')
+            observed = None
+        if not is_stream(x):
+            return self._from_arrays(x, y, weight, observed, missing)
+        if y is not None or weight is not None or observed is not None:
+            raise ValueError(
+                "A dataset must bring its own targets, weights and gaps: yield `(x, y, sample_weight)`, "
+                'and mark missing values with NaN and `observed="nan"`.'
+            )
+        if isinstance(x, Iterator):
+            raise ValueError(
+                "A generator or iterator can be read only once, but training reads the data many times. "
+                "Pass a function that makes a new one, such as `lambda: batches(path)`, or a dataset."
+            )
+        stream = self._from_tf_data(x) if hasattr(x, "element_spec") else self._from_batches(_opener(x))
+        endless = stream.endless or (isinstance(x, keras.utils.PyDataset) and x.num_batches is None)
+        return dataclasses.replace(stream, missing=missing, endless=endless)
+
+    def read_packed(self, data: Any, missing: bool = False) -> Rows:
+        """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
+        x, y, weight = _unpack(data)
+        return self.read(x, y, weight, "nan" if missing else None)
+
+    def read_split(self, data: tuple[Any, ...], validation: Any, split: float) -> tuple[Rows, Rows | None]:
+        """Training and validation rows from `(x, y, sample_weight, observed)`. A split takes the last rows."""
+        x, y, weight, observed = data
+        if validation is not None or not split:
+            training = self.read(*data)
+            return training, None if validation is None else self.read_packed(validation, training.missing)
+        if is_stream(x):
+            raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
+        x = checks.as_array(x)
+        checks.check_has_rows(x.shape)
+        cut = math.floor(x.shape[0] * (1 - settings.check_between("validation_split", split, 0, 1)))
+        if not 0 < cut < x.shape[0]:
+            raise ValueError(f"`validation_split={split}` of {x.shape[0]} rows leaves one side empty.")
+        if observed is not None and not isinstance(observed, str):
+            observed = checks.as_mask(observed, x.shape)
+        training, held_out = (
+            self.read(*(one if one is None or isinstance(one, str) else one[side] for one in (x, y, weight, observed)))
+            for side in (slice(cut), slice(cut, None))
+        )
+        return training, held_out
+
+    def _targets(self, x: Any, y: Any) -> Any:
+        if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):
+            return None
+        shape = tuple(np.shape(y))
+        if shape[:1] != x.shape[:1]:
+            raise ValueError(f"`x` has {x.shape[0]} rows but `y` has shape {shape}. Give one `y` for each row.")
+        is_target = len(shape) > 1 and math.prod(shape) == math.prod(x.shape)
+        return checks.as_array(y, "y") if is_target else None
+
+    def _flat(self, x: Any) -> np.ndarray:
+        x = x.toarray() if scipy.sparse.issparse(x) else x
+        with np.errstate(over="ignore"):  # the value checks report it
+            return np.asarray(x, self.dtype, order="C").reshape(len(x), math.prod(x.shape[1:]))
+
+    def _chunk(self, x: Any, y: Any, weight: np.ndarray | None) -> Chunk:
+        weight = np.ones(x.shape[0], self.dtype) if weight is None else weight.astype(self.dtype)
+        return Chunk(self._flat(x), None if y is None else self._flat(y), weight)
+
+    def _from_arrays(self, given: Any, y: Any, weight: Any, observed: Any, missing: bool) -> Rows:
+        x = checks.as_array(given)
+        checks.check_has_rows(x.shape)
+        y = None if y is given else self._targets(x, y)
+        weight = None if weight is None else checks.as_weights(weight, x.shape[0])
+        mask = None if observed is None else checks.as_mask(observed, x.shape)
+
+        def select(index: slice | np.ndarray) -> Chunk:
+            chunk = self._chunk(*(None if one is None else one[index] for one in (x, y, weight)))
+            if mask is None:
+                return chunk
+            known = mask[index].reshape(chunk.x.shape)
+            checks.finite_range(np.where(known, chunk.x, 0))
+            return chunk._replace(x=np.where(known, chunk.x, np.nan))
+
+        size = math.prod(x.shape) * np.dtype(self.dtype).itemsize
+        if size <= rows.RESIDENT_BYTES and not isinstance(x, np.memmap):
+            return Rows.from_table(select(slice(None)), x.shape[1:], missing=missing)
+        return Rows.seekable(x.shape[1:], x.shape[0], select, missing=missing)
+
+    def _from_batches(self, open_batches: Callable[[int | None], Iterable[Any]], fresh: bool = False) -> Rows:
+        """`open_batches` is told the chunk size that will be asked for, or None for the source's own.
+
+        Batches are copied unless they are known to be `fresh`, since a source may refill one buffer.
+        """
+        first = next(iter(open_batches(None)), None)
+        if first is None:
+            raise ValueError("The dataset is empty. Pass one that yields at least one batch of rows.")
+        batch_shape = checks.as_array(_unpack_batch(first)[0]).shape
+        checks.check_has_rows(batch_shape)
+
+        def convert(batch: Any) -> Chunk:
+            x, y, weight = _unpack_batch(batch)
+            x = checks.as_array(x)
+            checks.check_width(x.shape[1:], batch_shape[1:], "the dataset's first batch")
+            weight = None if weight is None else checks.as_weights(weight, x.shape[0])
+            chunk = self._chunk(x, self._targets(x, y), weight)
+            return chunk if fresh else chunk.map(np.copy)
+
+        return Rows(
+            batch_shape[1:],
+            lambda size, _: rows.rechunk(map(convert, open_batches(size)), size),
+            batch_size=batch_shape[0],
+        )
+
+    def _from_tf_data(self, dataset: Any) -> Rows:
+        endless = int(dataset.cardinality()) == _INFINITE_CARDINALITY
+        batched = self._is_batched(dataset.element_spec)
+        if keras.tree.is_nested(dataset.element_spec):
+            # Labels may be text or ragged, which would fail to batch or convert.
+            dataset = dataset.map(lambda *element: self._used_members(element, batched))
+
+        def open_batches(size: int | None) -> Iterable[Any]:
+            if size is None:
+                return (dataset if batched else dataset.batch(1)).as_numpy_iterator()
+            return (dataset.rebatch(size) if batched else dataset.batch(size)).prefetch(1).as_numpy_iterator()
+
+        stream = self._from_batches(open_batches, fresh=True)
+        return dataclasses.replace(stream, endless=endless, batch_size=stream.batch_size if batched else None)
+
+    def _used_members(self, element: tuple[Any, ...], batched: bool) -> tuple[Any, Any, Any]:
+        x, y, weight = _unpack_batch(element[0] if len(element) == 1 else element)
+        is_target = self.takes_targets and hasattr(y, "shape") and len(y.shape) > batched
+        return x, y if is_target else None, weight
+
+    def _is_batched(self, spec: Any) -> bool:
+        shape = _unpack_batch(spec)[0].shape
+        if shape.rank is None or shape.rank == 0:
+            raise ValueError(f"The dataset's elements have shape {shape}. Give them one with `tf.ensure_shape`.")
+        if shape.rank == 1 or shape[0] is None:
+            return shape.rank > 1
+        leading = [leaf.shape[:1] for leaf in keras.tree.flatten(spec) if hasattr(leaf, "shape")]
+        if any(size != shape[:1] for size in leading):
+            return False
+        if self.expected_shape is not None:
+            return shape[1:].num_elements() in (None, math.prod(self.expected_shape))
+        if any(len(getattr(leaf, "shape", ())) == 1 for leaf in keras.tree.flatten(spec)):
+            return True  # a label for each row
+        raise ValueError(
+            f"The dataset's elements of shape {shape} could be single rows or batches of {shape[0]}. "
+            "Call `.batch(n)` on it without `drop_remainder`, or `build` the model first."
+        )
+
+
+def _unpack(data: Any) -> tuple[Any, ...]:
+    is_pack = isinstance(data, tuple) or (isinstance(data, list) and bool(data) and _is_batch(data[0]))
+    if is_pack and 1 <= len(data) <= 3:
+        return (*data, None, None)[:3]
+    return data, None, None
+
+
+def _is_batch(x: Any) -> bool:
+    return len(getattr(x, "shape", ())) > 1
+
+
+def _unpack_batch(batch: Any) -> tuple[Any, Any, Any]:
+    x, y, weight = _unpack(batch)
+    if isinstance(x, Mapping):
+        keys = [key for key in _FEATURE_KEYS if key in x] or list(x)
+        if len(keys) != 1:
+            raise ValueError(
+                f"The dataset yields dictionaries with the keys {list(x)}. Select the features, "
+                f"as in `dataset.map(lambda row: row[{keys[0]!r}])`."
+            )
+        x = x[keys[0]]
+    return x, y, weight
+
+
+def _opener(source: Any) -> Callable[[int | None], Iterable[Any]]:
+    if isinstance(source, keras.utils.PyDataset):
+
+        def one_epoch(size: int | None) -> Iterator[Any]:
+            source.on_epoch_begin()
+            count = source.num_batches
+            yield from (source[i] for i in (itertools.count() if count is None else range(count)))
+            source.on_epoch_end()
+
+        return one_epoch
+    return lambda size: source() if callable(source) else source

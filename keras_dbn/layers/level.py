@@ -1,0 +1,162 @@
+"""The variables of one level: two sides and their coupling."""
+
+import functools
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbn import settings
+from keras_dbn import units as unit_types
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.couplings import Coupling, Dense
+from keras_dbn.data.survey import Survey
+from keras_dbn.machine import Machine
+from keras_dbn.settings import Setting, optional
+from keras_dbn.units import Units, auto
+
+_WEIGHT_OPTIONS = [
+    f"{weight}_{option}" for option in ("initializer", "regularizer", "constraint") for weight in ("kernel", "bias")
+]
+
+
+class Level(keras.Layer):
+    """`kernel`, of shape (visible, hidden), `visible_bias`, `hidden_bias`, and what else the visible units need."""
+
+    units: Any = Setting(functools.partial(settings.check_count, "units"), fixed=True)
+    visible: Any = Setting(lambda given: unit_types.get(given, "visible"), fixed=True)
+    hidden: Any = Setting(lambda given: unit_types.get(given, "hidden"), fixed=True)
+    kernel_initializer: Any = Setting(optional(keras.initializers.get), fixed=True)
+    bias_initializer: Any = Setting(optional(keras.initializers.get), fixed=True)
+    kernel_regularizer: Any = Setting(keras.regularizers.get, fixed=True)
+    bias_regularizer: Any = Setting(keras.regularizers.get, fixed=True)
+    kernel_constraint: Any = Setting(keras.constraints.get, fixed=True)
+    bias_constraint: Any = Setting(keras.constraints.get, fixed=True)
+
+    def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
+        options = {name: kwargs.pop(name, None) for name in _WEIGHT_OPTIONS}
+        super().__init__(**kwargs)
+        for name, value in options.items():
+            setattr(self, name, value)
+        self.units, self.visible, self.hidden = units, visible, hidden
+        self.hidden.check_width(self.units)
+        if not self.visible.has_energy:
+            raise ValueError(f'{self.visible} units can only be hidden. Use `visible="gaussian"` for real values.')
+        if self.hidden == unit_types.Auto():
+            raise ValueError('Only visible units can be "auto". Use `hidden="bernoulli"`.')
+
+    def _coupling(self) -> Coupling:
+        return Dense(self.compute_dtype)
+
+    def _add_weights(
+        self, input_shape: tuple[Any, ...], seed: int, stddev: float, tied: bool = True, learn_parameters: bool = False
+    ) -> None:
+        if len(input_shape) < 2 or None in input_shape[1:]:
+            raise ValueError(f"`{self.name}` needs a batch axis, then axes of known size. Received: {input_shape}")
+        width = math.prod(input_shape[1:])
+        self.visible.check_width(width)
+        self._row_shape = tuple(map(int, input_shape[1:]))
+        shape, learned = self._coupling().kernel_shape(self.row_shape, self.units), []
+
+        def add(name: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True, **rules: Any) -> None:
+            weight = self.add_weight(shape, initializer, trainable=trainable, autocast=False, name=name, **rules)
+            setattr(self, name, weight)
+            learned.extend([name] * trainable)
+
+        def small_normal(shape: tuple[int, ...], dtype: str) -> Tensor:
+            return ops.convert_to_tensor(np.random.default_rng(seed).normal(0, stddev, shape), dtype)
+
+        kernel_rules = {"regularizer": self.kernel_regularizer, "constraint": self.kernel_constraint}
+        bias_rules = {"regularizer": self.bias_regularizer, "constraint": self.bias_constraint}
+        add("kernel", shape, self.kernel_initializer or small_normal, **kernel_rules)
+        add("visible_bias", (width,), self.bias_initializer or "zeros", **bias_rules)
+        add("hidden_bias", (self.units,), self.bias_initializer or "zeros", **bias_rules)
+        for name, initial, constraint, is_learned in self.visible.parameters:
+            start = keras.initializers.Constant(initial)
+            add(f"visible_{name}", (width,), start, is_learned and learn_parameters, constraint=constraint)
+        if not tied:
+            add("decoder_kernel", shape, "zeros", **kernel_rules)
+            self.decoder_kernel.assign(self.kernel)
+        self._learned_names = tuple(learned)
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one input row."""
+        return tuple(self._row_shape)
+
+    @property
+    def input_units(self) -> Units:
+        """The unit type that models the input."""
+        return self.visible.settled(self._read_visible) if self.built else self.visible
+
+    def _read_visible(self, name: str) -> np.ndarray:
+        return backend.to_numpy(getattr(self, f"visible_{name}"))
+
+    def _learned(self) -> dict[str, keras.Variable]:
+        """The weights that training changes unless they are frozen."""
+        return {name: getattr(self, name) for name in self._learned_names}
+
+    def _machine(self) -> Machine:
+        """The current weights."""
+        visible = {name: getattr(self, f"visible_{name}").value for name, *_ in [("bias",), *self.visible.parameters]}
+        return Machine(
+            (self.visible, self.hidden),
+            (visible, {"bias": self.hidden_bias.value}),
+            self._coupling(),
+            self.kernel.value,
+            self.decoder_kernel.value if "decoder_kernel" in self._learned_names else None,
+        )
+
+    # Starting values from the data.
+
+    def _is_new(self) -> bool:
+        """Whether neither training nor the user has set anything that the data would."""
+        starts = [(parameter.name, parameter.initial) for parameter in self.visible.parameters if not parameter.learned]
+        starts += [("bias", 0)] * (self.bias_initializer is None)
+        return not self.built or all((self._read_visible(name) == initial).all() for name, initial in starts)
+
+    def _units_for(self, survey: Survey) -> Units:
+        """What `input_units` will be after `_adapt_to`."""
+        return auto.choose(survey) if self.visible == unit_types.Auto() and self._is_new() else self.input_units
+
+    def _adapt_to(self, survey: Survey) -> None:
+        if not self.trainable or not self._is_new():
+            return
+        for name, value in self.visible.start(survey).items():
+            if name != "bias" or (self.bias_initializer is None and self.visible_bias.trainable):
+                getattr(self, f"visible_{name}").assign(value)
+
+    # Saving. Weights are stored by name, so a file does not depend on the order they were made in.
+
+    def _level_config(self) -> dict[str, Any]:
+        names = [*_WEIGHT_OPTIONS, "activity_regularizer", "units", "visible", "hidden"]
+        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+
+    def _save_weights_to(self, store: Any) -> None:
+        for weight in self.weights:
+            store[weight.name] = backend.to_numpy(weight)
+
+    def _take_weights(self, values: dict[str, Any]) -> None:
+        """From another level's weights by name. `Auto` units take on the type that those imply."""
+        own = {weight.name: weight for weight in self.weights}
+        if self.visible == unit_types.Auto():
+            values = {f"visible_{name}": initial for name, initial, *_ in self.visible.parameters} | (
+                {"visible_is_real": "visible_offset" in values} | values
+            )
+        if set(values) != set(own):
+            raise ValueError(
+                f"`{self.name}` has the weights {sorted(own)}, but was given {sorted(values)}. "
+                "Make it with the same `visible` and `tied` as the model that they came from."
+            )
+        for name, weight in own.items():
+            weight.assign(values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name])))
+
+    def _load_weights_from(self, store: Any) -> None:
+        names = [name for name in store.keys() if name.endswith("kernel") or name.startswith(("visible_", "hidden_"))]  # noqa: SIM118
+        values = {name: np.asarray(store[name]) for name in names if not name.endswith("_mean")}
+        if "real_valued" in store.keys() and not np.asarray(store["real_valued"]):  # noqa: SIM118
+            # Format 1 gave some levels of bounded units a scaling that they never used.
+            values = {name: value for name, value in values.items() if name.endswith(("kernel", "bias"))}
+        self._take_weights(values)

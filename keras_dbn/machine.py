@@ -1,0 +1,192 @@
+"""Two sides and their coupling, with the values of their weights. All the field maths is here.
+
+    E(v, h) = self_energy(v) + self_energy(h) - v·visible_bias - h·hidden_bias - h·up(kernel, v)
+
+An inverse temperature β blends those parameters with a base model of independent units: at β = 0 the
+visible field is `base_bias` and the hidden field is 0.
+"""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from keras import ops
+
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
+from keras_dbn.couplings import Coupling
+from keras_dbn.units import Units
+
+
+class Machine(NamedTuple):
+    """One level at one moment. `v` and `h` are flat states; `x` is flat data, in its own units."""
+
+    units: tuple[Units, Units]
+    """Visible, then hidden."""
+    values: tuple[dict[str, Tensor], dict[str, Tensor]]
+    """Each side's bias and parameters."""
+    coupling: Coupling
+    kernel: Tensor
+    decoder_kernel: Tensor = None
+    """Takes the place of `kernel` on the way down, in an untied autoencoder."""
+    base_bias: Tensor = None
+
+    @property
+    def visible(self) -> Units:
+        return self.units[0].at(self.values[0])
+
+    @property
+    def hidden(self) -> Units:
+        return self.units[1].at(self.values[1])
+
+    @property
+    def visible_bias(self) -> Tensor:
+        return self.values[0]["bias"]
+
+    @property
+    def hidden_bias(self) -> Tensor:
+        return self.values[1]["bias"]
+
+    @property
+    def down_kernel(self) -> Tensor:
+        return self.kernel if self.decoder_kernel is None else self.decoder_kernel
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.visible_bias.shape[0], self.hidden_bias.shape[0]
+
+    @property
+    def form(self) -> Hashable:
+        """All that is not a tensor."""
+        return self.units, self.coupling
+
+    def at_full_precision(self) -> "Machine":
+        return self._replace(coupling=dataclasses.replace(self.coupling, dtype=ops.dtype(self.kernel)))
+
+    def swapped(self) -> "Machine":
+        """The same distribution with the two sides of a dense coupling exchanged."""
+        return Machine(self.units[::-1], self.values[::-1], self.coupling, ops.transpose(self.kernel))
+
+    # Fields.
+
+    def hidden_field(self, v: Tensor) -> Tensor:
+        return self.coupling.up(self.kernel, v) + self.hidden_bias
+
+    def visible_field(self, h: Tensor) -> Tensor:
+        return self.coupling.down(self.down_kernel, h) + self.visible_bias
+
+    def data_mean(self, visible_field: Tensor) -> Tensor:
+        return self.visible.restore(self.visible.mean(visible_field))
+
+    def data_losses(self, x: Tensor, visible_field: Tensor) -> Tensor:
+        """For each feature."""
+        return self.visible.loss(self.visible.standardize(x), visible_field)
+
+    # Energies.
+
+    def _tempered(self, visible_field: Tensor, beta: Tensor) -> Tensor:
+        return visible_field if beta is None else self.base_bias + beta * (visible_field - self.base_bias)
+
+    def free_energy(self, v: Tensor, hidden_field: Tensor, beta: Tensor = None) -> Tensor:
+        """-log Σ_h exp(-E(v, h)) for each row, given the untempered `hidden_field(v)`."""
+        return (
+            self.visible.self_energy(v)
+            - ops.sum(v * self._tempered(self.visible_bias, beta), axis=-1)
+            - self.hidden.log_normalizer(hidden_field if beta is None else beta * hidden_field)
+        )
+
+    def data_free_energy(self, x: Tensor) -> Tensor:
+        v = self.visible.standardize(x)
+        return self.free_energy(v, self.hidden_field(v)) + self.visible.log_jacobian()
+
+    def free_energy_drop(self, v: Tensor, hidden_field: Tensor, old_beta: Tensor, new_beta: Tensor) -> Tensor:
+        """How far `free_energy` falls from one β to another, without subtracting two large visible terms."""
+        visible = ops.sum(v * (self.visible_bias - self.base_bias), axis=-1) * (new_beta - old_beta)[:, 0]
+        normalizer = self.hidden.log_normalizer
+        return visible + (normalizer(new_beta * hidden_field) - normalizer(old_beta * hidden_field))
+
+    # Gibbs sampling.
+
+    def sample_hidden(self, hidden_field: Tensor, noise: Noise, beta: Tensor = None) -> Tensor:
+        return self.hidden.sample(hidden_field if beta is None else beta * hidden_field, noise)
+
+    def sample_visible(self, h: Tensor, noise: Noise, beta: Tensor = None) -> Tensor:
+        return self.visible.sample(self._tempered(self.visible_field(h), beta), noise)
+
+    def sample_base(self, count: int, noise: Noise) -> Tensor:
+        return self.visible.sample(ops.broadcast_to(self.base_bias, (count, self.widths[0])), noise)
+
+    def sweep(self, h: Tensor, noise: Noise) -> Tensor:
+        return self.sample_hidden(self.hidden_field(self.sample_visible(h, noise)), noise)
+
+    def complete(self, v: Tensor, observed: Tensor, steps: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Fills the entries of `v` that are not `observed`, by Gibbs sampling with the others held.
+
+        Returns the last sample, and the conditional mean averaged over the last three quarters of the steps.
+        """
+        burn_in, noise_at = steps // 4, noise.by_step()
+
+        def step(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            state, total = carry
+            draws = noise_at(i)
+            field = self.visible_field(self.sample_hidden(self.hidden_field(state), draws))
+            total = total + ops.cast(i >= burn_in, v.dtype) * self.visible.mean(field)
+            return ops.where(observed, state, self.visible.sample(field, draws)), total
+
+        start = ops.where(observed, v, self.visible.mean(self.base_bias))
+        sample, total = backend.loop(steps, step, (start, ops.zeros_like(v)))
+        return sample, ops.where(observed, v, total / ops.cast(steps - burn_in, v.dtype))
+
+
+class Pass(NamedTuple):
+    """One direction through a stack, with what each level took in and the field that it gave, input level first."""
+
+    output: Tensor
+    inputs: list[Tensor]
+    fields: list[Tensor]
+
+
+class Stack(NamedTuple):
+    """Machines from the input upwards, run on means. `nudges`, one for each level, are added to the fields."""
+
+    levels: Sequence[Machine]
+
+    @property
+    def form(self) -> Hashable:
+        return tuple(level.form for level in self.levels)
+
+    def up(self, v: Tensor, nudges: Sequence[Tensor] | None = None) -> Pass:
+        """From the first level's states to codes."""
+        inputs, fields = [], []
+        for index, level in enumerate(self.levels):
+            inputs.append(level.visible.standardize(v) if index else v)
+            field = level.hidden_field(inputs[-1])
+            fields.append(field if nudges is None else field + nudges[index])
+            v = level.hidden.mean(fields[-1])
+        return Pass(v, inputs, fields)
+
+    def down(self, h: Tensor, nudges: Sequence[Tensor] | None = None) -> Pass:
+        """From codes to data."""
+        inputs, fields = [], []
+        for index, level in reversed(list(enumerate(self.levels))):
+            inputs.append(h)
+            field = level.visible_field(h)
+            fields.append(field if nudges is None else field + nudges[index])
+            h = level.data_mean(fields[-1])
+        return Pass(h, inputs[::-1], fields[::-1])
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.up(self.levels[0].visible.standardize(x)).output
+
+    def decode(self, code: Tensor) -> Tensor:
+        return self.down(code).output
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        return self.decode(self.encode(x))
+
+    def reconstruction_error(self, x: Tensor) -> Tensor:
+        return ops.sum(ops.square(x - self.reconstruct(x)), axis=1)
+
+    def free_energy(self, x: Tensor) -> Tensor:
+        """Of the first level."""
+        return self.levels[0].data_free_energy(x)

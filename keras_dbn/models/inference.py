@@ -1,0 +1,116 @@
+"""A model's named computations, on tensors and on any kind of data."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbn import settings
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.data import checks
+from keras_dbn.data.rows import Rows, pad
+from keras_dbn.data.sources import Reader
+from keras_dbn.training import intake
+
+_CHUNK_ROWS = 1024
+
+
+def _padded_size(count: int) -> int:
+    """The next power of four, so that a few compiled programs serve every row count."""
+    return 4 ** math.ceil(math.log2(count) / 2)
+
+
+def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = _CHUNK_ROWS) -> np.ndarray:
+    """A compiled function of rows, applied to all of them."""
+    return np.concatenate(
+        [backend.to_numpy(function(pad(x, min(size, _padded_size(len(x))))))[: len(x)] for x, *_ in rows.chunks(size)]
+    )
+
+
+class Inference:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._programs: dict[Hashable, Callable[[np.ndarray], Tensor]] = {}
+
+    def shapes(self, part: str, x: Tensor = None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shapes of an input row and an output row. Raises if `x` does not suit them."""
+        model = self._model
+        if part not in model._computations():
+            raise ValueError(f"`part` must be one of {list(model._computations())}. Received: part={part!r}")
+        row, code = model.row_shape, (model.code_width,)
+        takes, gives = {"encode": (row, code), "decode": (code, row), "reconstruct": (row, row)}.get(part, (row, ()))
+        if x is not None:
+            checks.check_width(tuple(x.shape[1:]), takes, model.name)
+        return takes, gives
+
+    def compute(self, x: Tensor, part: str) -> Tensor:
+        takes, gives = self.shapes(part, x)
+        flat = ops.reshape(ops.cast(x, self._model.variable_dtype), (-1, math.prod(takes)))
+        return ops.reshape(getattr(self._model._stack(), part)(flat), (-1, *gives))
+
+    def checked(self, rows: Rows, part: str = "encode", slack: float = intake.INFERENCE_SLACK) -> Rows:
+        checks.check_width(rows.shape, self.shapes(part)[0], self._model.name)
+        if part == "decode":
+            return rows.checked(lambda chunk: checks.finite_range(chunk.x))
+        return intake.checked(rows, self._model.input_units, slack)
+
+    def read(self, x: Any, part: str = "encode", slack: float = intake.INFERENCE_SLACK, observed: Any = None) -> Rows:
+        """Any supported data as rows that have been checked against the model."""
+        model = self._model
+        if not model.built and part != "decode":
+            x = Reader(model.variable_dtype).read(x, observed=observed)
+            model.build((None, *x.shape))
+        model._require_built()
+        return self.checked(Reader(model.variable_dtype, self.shapes(part)[0]).read(x, observed=observed), part, slack)
+
+    def _program(self, part: str) -> Callable[[np.ndarray], Tensor]:
+        # All else that it depends on is fixed once there are weights.
+        key = part, *(level.compute_dtype for level in self._model._levels())
+        if key not in self._programs:
+            self._programs[key] = backend.compiled(functools.partial(self.compute, part=part), self._model.weights)
+        return self._programs[key]
+
+    def predict(
+        self,
+        x: Any,
+        part: str,
+        batch_size: int | None = None,
+        verbose: Any = 0,
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> np.ndarray:
+        rows = self.read(x, part)
+        program, size = (
+            self._program(part),
+            settings.check_count("batch_size", batch_size or _CHUNK_ROWS),
+        )
+        if steps:
+            rows = rows.first(steps * (batch_size or rows.batch_size or size))
+        shows_progress = verbose in (1, 2)
+        if not shows_progress and not callbacks:
+            return in_chunks(program, rows, size)
+        listeners = keras.callbacks.CallbackList(
+            callbacks, False, shows_progress, self._model, verbose=verbose, epochs=1, steps=None
+        )
+        numbers = itertools.count()
+
+        def announced(chunk: np.ndarray) -> Tensor:
+            listeners.on_predict_batch_begin(number := next(numbers))
+            outputs = program(chunk)
+            listeners.on_predict_batch_end(number, {"outputs": outputs})
+            return outputs
+
+        listeners.on_predict_begin()
+        result = in_chunks(announced, rows, size)
+        listeners.on_predict_end()
+        return result
+
+    def apply(self, x: Any, part: str) -> Any:
+        if ops.is_tensor(x) or isinstance(x, keras.KerasTensor):
+            return self._model(x, part=part)
+        return self.predict(x, part)

@@ -1,0 +1,81 @@
+"""How denoising layers (Vincent et al. 2008) and autoencoders learn."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from keras import ops
+
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
+from keras_dbn.data.batch import Batch
+from keras_dbn.machine import Machine, Pass, Stack
+from keras_dbn.training.rule import Measurement, Rule, State, Step, batch_mean, shares
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reconstruction(Rule):
+    """The gradient of a loss between the clean rows and what the stack rebuilds from corrupted ones."""
+
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    """For each row, from flat targets and outputs. By default the one that suits the visible units."""
+
+    def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
+        levels, share, (rows, width) = stack.levels, shares(batch.weight), batch.x.shape
+        v = self._corrupt(levels[0], levels[0].visible.standardize(batch.x), noise)
+        # Differentiating a sum rather than a mean keeps float16 gradients clear of underflow.
+        scale = rows * (1 if self.loss is None else width) if levels[0].coupling.dtype == "float16" else 1
+
+        def objective(nudges: list[Tensor]) -> tuple[Tensor, Any]:
+            up = stack.up(v, nudges[: len(levels)])
+            down = stack.down(up.output, nudges[len(levels) :])
+            losses = self._losses(levels[0], batch, down)
+            total = ops.sum(losses * share) + self._activity_penalty(_activities(levels, up, down), batch.weight)
+            if self.sparsity is not None:
+                push = ops.stop_gradient(self._sparsity_gradient(ops.stop_gradient(up.output), share))
+                total += ops.sum(share[:, None] * up.fields[-1] * push)
+            return total * scale, (up, down, losses)
+
+        # Differentiating for the fields, not the weights, lets one product cover both uses of a tied kernel.
+        widths = [level.widths[side] for side in (1, 0) for level in levels]
+        zeros = [ops.zeros((ops.shape(v)[0], units), v.dtype) for units in widths]
+        errors, (up, down, losses) = backend.gradients(objective, zeros)
+        gradients = map(_weight_gradients, levels, up.inputs, errors, down.inputs, errors[len(levels) :])
+        return Step(
+            [{name: gradient / scale for name, gradient in level.items()} for level in gradients],
+            [[batch_mean(rows, share) for rows in taken] for taken in zip(up.inputs, down.inputs, strict=True)],
+            {},
+            {},
+            lambda _: self._measurement(levels, batch, up, down, losses),
+        )
+
+    def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
+        up = stack.up(stack.levels[0].visible.standardize(batch.x))
+        down = stack.down(up.output)
+        return self._measurement(stack.levels, batch, up, down, self._losses(stack.levels[0], batch, down))
+
+    def _losses(self, first: Machine, batch: Batch, down: Pass) -> Tensor:
+        if self.loss is None:
+            return ops.sum(first.data_losses(batch.clean, down.fields[0]), axis=1)
+        return self.loss(batch.clean, down.output)
+
+    def _measurement(
+        self, levels: Sequence[Machine], batch: Batch, up: Pass, down: Pass, losses: Tensor
+    ) -> Measurement:
+        penalty = self._logged_penalty(_activities(levels, up, down), batch.weight)
+        return Measurement(batch.clean, down.output, {"loss": losses + penalty})
+
+
+def _activities(levels: Sequence[Machine], up: Pass, down: Pass) -> list[Tensor]:
+    hidden = [level.visible.restore(v) for level, v in zip(levels[1:], up.inputs[1:], strict=True)]
+    return [*hidden, up.output, down.output]
+
+
+def _weight_gradients(level: Machine, v: Tensor, up_error: Tensor, h: Tensor, down_error: Tensor) -> dict[str, Tensor]:
+    """From what a level took in each way, and the gradients of the fields that it gave."""
+    if level.decoder_kernel is None:
+        factors = {"kernel": (ops.concatenate([v, down_error]), ops.concatenate([up_error, h]))}
+    else:
+        factors = {"kernel": (v, up_error), "decoder_kernel": (down_error, h)}
+    biases = {"hidden_bias": ops.sum(up_error, axis=0), "visible_bias": ops.sum(down_error, axis=0)}
+    return biases | {name: level.coupling.gradient(*pair) for name, pair in factors.items()}

@@ -1,0 +1,109 @@
+"""What every learning rule provides."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
+from keras_dbn.corruption import Corruption
+from keras_dbn.data.batch import Batch
+from keras_dbn.data.survey import Survey
+from keras_dbn.machine import Machine, Stack
+
+State = dict[str, Tensor]
+
+
+class Measurement(NamedTuple):
+    """How well some rows of a batch were rebuilt."""
+
+    target: Tensor
+    output: Tensor
+    values: dict[str, Tensor]
+    """Measures by name, for each row."""
+
+
+class Step(NamedTuple):
+    """What a rule makes of one batch."""
+
+    gradients: Sequence[dict[str, Tensor]]
+    """For each level, by the weight's name."""
+    means: Sequence[Sequence[Tensor]]
+    """Each level's visible and hidden means, to center the update on."""
+    state: State
+    """The entries that have changed."""
+    logs: dict[str, Tensor]
+    measure: Callable[[int | None], Measurement]
+    """Of the first so many rows."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rule(abc.ABC):
+    """One way to learn: a function of its fields and arguments alone, which changes no variable."""
+
+    centered: bool
+    corruption: Corruption | None
+    sparsity: float | None = None
+    sparsity_cost: float = 1.0
+    activity_regularizers: tuple[Any, ...] = ()
+    """For each level's hidden means, and then for the reconstruction."""
+    measures: tuple[str, ...] = ()
+    """The optional ones that the user has asked for."""
+
+    takes_targets: ClassVar[bool] = True
+    takes_missing: ClassVar[bool] = False
+    measures_cheaply: ClassVar[bool] = True
+    optional_measures: ClassVar[tuple[str, ...]] = ("reconstruction_error",)
+
+    @property
+    def training_measures(self) -> tuple[str, ...]:
+        """The names in `Step.logs`."""
+        return ()
+
+    def init(self, stack: Stack) -> dict[str, np.ndarray]:
+        """The state that `step` carries."""
+        return {}
+
+    def start(self, stack: Stack, survey: Survey) -> State:
+        """Entries of the state for a model that has not yet trained, from the data."""
+        return {}
+
+    @abc.abstractmethod
+    def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step: ...
+
+    @abc.abstractmethod
+    def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
+        """Without corruption or learning."""
+
+    def _corrupt(self, machine: Machine, v: Tensor, noise: Noise) -> Tensor:
+        return v if self.corruption is None else self.corruption(v, noise, machine.visible.bounds)
+
+    def _sparsity_gradient(self, h: Tensor, share: Tensor) -> Tensor:
+        """For each hidden field, the gradient of the cross-entropy between target and activity (Hinton 2010)."""
+        return self.sparsity_cost * (batch_mean(h, share) - self.sparsity)
+
+    def _activity_penalty(self, activities: Sequence[Tensor], weight: Tensor) -> Tensor:
+        """This replica's term of Keras's penalty: the regularizer over the number of rows."""
+        pairs = [pair for pair in zip(self.activity_regularizers, activities, strict=False) if pair[0]]
+        if not pairs:
+            return 0.0
+        present = ops.cast(weight > 0, weight.dtype)
+        total = sum(regularizer(activity * present[:, None]) for regularizer, activity in pairs)
+        return ops.divide_no_nan(total, backend.sum_over_replicas(ops.sum(present)))
+
+    def _logged_penalty(self, activities: Sequence[Tensor], weight: Tensor) -> Tensor:
+        penalty = self._activity_penalty(activities, weight)
+        return backend.sum_over_replicas(penalty) if any(self.activity_regularizers) else penalty
+
+
+def shares(weight: Tensor) -> Tensor:
+    """Each row's share of the whole batch, on all replicas."""
+    return ops.divide_no_nan(weight, backend.sum_over_replicas(ops.sum(weight)))
+
+
+def batch_mean(values: Tensor, share: Tensor) -> Tensor:
+    return backend.sum_over_replicas(ops.sum(share[:, None] * values, axis=0))

@@ -1,0 +1,26 @@
+"""Unit types: what one side of a layer holds, and its distribution given the other side.
+
+A side in state x that receives the *field* a (bias plus weighted input) has
+
+    log p(x | a) = x·a - self_energy(x) - log_normalizer(a).
+
+Every method takes tensors of shape (..., width).
+"""
+
+from typing import Any
+
+from keras_dbn import settings
+from keras_dbn.units.auto import Auto
+from keras_dbn.units.base import Parameter, Units
+from keras_dbn.units.discrete import Bernoulli, Categorical, Spin
+from keras_dbn.units.real import Gaussian, ReLU
+
+__all__ = ["Auto", "Bernoulli", "Categorical", "Gaussian", "Parameter", "ReLU", "Spin", "Units", "get"]
+
+_NAMES = {"auto": Auto, "bernoulli": Bernoulli, "gaussian": Gaussian, "spin": Spin, "relu": ReLU}
+_ACTIVATIONS = {"sigmoid": Bernoulli, "linear": Gaussian, "tanh": Spin}
+
+
+def get(identifier: Any, argument: str = "units") -> Units:
+    """A unit type from an instance, a config, its name, or the name of its mean ("sigmoid", ...)."""
+    return settings.resolve(identifier, Units, _NAMES | _ACTIVATIONS, argument)  # type: ignore[type-abstract]

@@ -1,0 +1,128 @@
+"""What every unit type provides."""
+
+import abc
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from keras import ops
+
+from keras_dbn import settings
+from keras_dbn.backend import Tensor
+from keras_dbn.backend.noise import Noise
+from keras_dbn.data.survey import Survey
+
+ROUNDING = 1e-5
+
+
+class Parameter(NamedTuple):
+    """One number for each unit of a side."""
+
+    name: str
+    initial: float
+    constraint: Any = None
+    learned: bool = False
+
+
+class Units(settings.Component, abc.ABC):
+    """Base class of unit types: a frozen description of one side. The layer makes its variables."""
+
+    bounds: ClassVar[tuple[float, float] | None] = None
+    """Smallest and largest value; None for real values, which are standardised on the visible side."""
+    has_energy: ClassVar[bool] = True
+    """False for a type that defines no probability model."""
+    parameters: ClassVar[tuple[Parameter, ...]] = ()
+    """What a visible side has besides its bias."""
+    if TYPE_CHECKING:
+        values: Mapping[str, Tensor] = dataclasses.field(init=False)
+
+    def at(self, values: Mapping[str, Tensor]) -> Self:
+        """A copy whose methods find the bias and `parameters` in `self.values`."""
+        bound = copy.copy(self)
+        object.__setattr__(bound, "values", values)
+        return bound
+
+    def settled(self, read: Callable[[str], np.ndarray]) -> "Units":
+        """The type that this one stands for, given a function that reads its parameters."""
+        return self
+
+    # The distribution.
+
+    @abc.abstractmethod
+    def mean(self, field: Tensor) -> Tensor:
+        """E[x | field]."""
+
+    @abc.abstractmethod
+    def sample(self, field: Tensor, noise: Noise) -> Tensor:
+        """One draw of x given the field."""
+
+    @abc.abstractmethod
+    def log_normalizer(self, field: Tensor) -> Tensor:
+        """log Σ_x exp(x·field - self_energy(x)), for each row."""
+
+    @abc.abstractmethod
+    def field_for(self, mean: Tensor) -> Tensor:
+        """The inverse of `mean`."""
+
+    def self_energy(self, x: Tensor) -> Tensor:
+        """The part of each row's energy that has no parameters."""
+        return ops.zeros_like(x[..., 0])
+
+    def group_states(self) -> np.ndarray | None:
+        """All states of one independent group of units, as (states, group width); None if continuous."""
+        return None
+
+    def log_prob(self, x: Tensor, field: Tensor) -> Tensor:
+        """log p(x | field), for each row."""
+        return ops.sum(x * field, axis=-1) - self.self_energy(x) - self.log_normalizer(field)
+
+    def loss(self, x: Tensor, field: Tensor) -> Tensor:
+        """The reconstruction loss of each feature: cross-entropy from logits, or squared error."""
+        return ops.square(x - self.mean(field))
+
+    def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
+        """Of the data's mean negative log-likelihood, for each learned parameter. `share` weighs the rows."""
+        return {}
+
+    # From the data's values to states, and back.
+
+    def start(self, survey: Survey) -> dict[str, Tensor]:
+        """Starting values of the bias or `parameters`."""
+        return {"bias": self.field_for(ops.convert_to_tensor(survey.mean, "float32"))}
+
+    def scale(self) -> Tensor | None:
+        """How much of the data one unit of state is, if they differ."""
+        return None
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return x
+
+    def restore(self, v: Tensor) -> Tensor:
+        return v
+
+    def log_jacobian(self) -> Tensor:
+        """What turns a density of states into one of the data."""
+        return 0.0 if self.bounds else ops.sum(ops.log(self.scale()))
+
+    def check_range(self, low: float, high: float, slack: float = 0.0) -> None:
+        """Raises if values lie further outside `bounds` than `slack` times their span."""
+        if self.bounds is None:
+            return
+        floor, ceiling = self.bounds
+        margin = (slack + ROUNDING) * (ceiling - floor)
+        if low < floor - margin or high > ceiling + margin:
+            scaling = "divide 8-bit pixels by 255" if low >= 0 and high <= 255 else "scale the data to that range"
+            spins = ', `visible="spin"` for ±1' if low >= -1 and high <= 1 and floor >= 0 else ""
+            raise ValueError(
+                f"{type(self).__name__} units take values in [{floor:g}, {ceiling:g}], but the data ranges "
+                f"from {low:g} to {high:g}. Either {scaling}, or choose other units: "
+                f'`visible="gaussian"` for real values{spins}.'
+            )
+
+    def check_width(self, width: int) -> None:
+        """Raises if a side cannot have this many units."""
+
+    def check_rows(self, x: np.ndarray) -> None:
+        """Raises if rows that are within `bounds` still make no sense. NaN marks a missing entry."""

@@ -1,0 +1,97 @@
+"""Units with real values."""
+
+import math
+from typing import ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbn import settings
+from keras_dbn.backend import Tensor
+from keras_dbn.backend.noise import Noise
+from keras_dbn.data.survey import Survey
+from keras_dbn.units.base import Parameter, Units
+
+# A column that the hidden units explain perfectly would otherwise drive its variance to zero.
+_SMALLEST_LOG_STD = math.log(0.05)
+
+
+class _AboveFloor(keras.constraints.Constraint):
+    def __call__(self, log_std: Tensor) -> Tensor:
+        return ops.maximum(log_std, _SMALLEST_LOG_STD)
+
+
+@settings.register
+class Gaussian(Units):
+    """Real values with unit variance. On the visible side, data x reaches them as
+
+        (x - offset) / (scale * exp(log_std)).
+
+    The first `fit` takes offset and scale from the data. Only an RBM learns `log_std`.
+    """
+
+    parameters: ClassVar[tuple[Parameter, ...]] = (
+        Parameter("log_std", 0, _AboveFloor(), learned=True),
+        Parameter("offset", 0),
+        Parameter("scale", 1),
+    )
+
+    def mean(self, field: Tensor) -> Tensor:
+        return field
+
+    def sample(self, field: Tensor, noise: Noise) -> Tensor:
+        return field + noise.normal(field)
+
+    def log_normalizer(self, field: Tensor) -> Tensor:
+        return ops.sum(ops.square(field) + math.log(2 * math.pi), axis=-1) / 2
+
+    def field_for(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def self_energy(self, x: Tensor) -> Tensor:
+        return ops.sum(ops.square(x), axis=-1) / 2
+
+    def start(self, survey: Survey) -> dict[str, Tensor]:
+        constant = survey.spread <= 1e-9 * np.abs(survey.mean)
+        typical = 1 if constant.all() else np.median(survey.spread[~constant])
+        return {"offset": survey.mean, "scale": np.where(constant, typical, survey.spread)}
+
+    def scale(self) -> Tensor:
+        return self.values["scale"] * ops.exp(self.values["log_std"])
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return (x - self.values["offset"]) / self.scale()
+
+    def restore(self, v: Tensor) -> Tensor:
+        return v * self.scale() + self.values["offset"]
+
+    def loss(self, x: Tensor, field: Tensor) -> Tensor:
+        """In units of the data's spread, so that it does not move with the learned noise level."""
+        return ops.square((x - field) * ops.exp(self.values["log_std"]))
+
+    def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
+        # The partition function does not depend on the scale, so this term needs no samples.
+        return {"log_std": ops.sum(share[:, None] * (1 - x * (x - field)), axis=0)}
+
+
+@settings.register
+class ReLU(Units):
+    """Noisy rectified hidden units (Nair and Hinton 2010): max(0, a + N(0, sigmoid(a)))."""
+
+    has_energy = False
+
+    def mean(self, field: Tensor) -> Tensor:
+        return ops.relu(field)
+
+    def sample(self, field: Tensor, noise: Noise) -> Tensor:
+        return ops.relu(field + ops.sqrt(ops.sigmoid(field)) * noise.normal(field))
+
+    def log_normalizer(self, field: Tensor) -> Tensor:
+        raise ValueError(
+            "Noisy ReLU units define no energy, so there is no free energy or likelihood. "
+            "Use `reconstruction_error`, or another hidden unit type."
+        )
+
+    def field_for(self, mean: Tensor) -> Tensor:
+        return mean
