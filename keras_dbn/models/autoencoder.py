@@ -118,9 +118,6 @@ class UnrolledAutoencoder(Model):
             loss=loss,
         )
 
-    def get_build_config(self) -> dict[str, Any] | None:
-        return {"input_shape": (None, *self.row_shape)} if self.built else None
-
     def get_config(self) -> dict[str, Any]:
         blocks = [block.get_config() for block in self.blocks]
         return super().get_config() | {"layers": blocks, "tied": self.tied, "identity": self.blocks[0].identity}

@@ -36,6 +36,7 @@ class Model(keras.Model):
     def __init__(self, seed: int | None = None, centered: bool = True, corruption: Any = None, **kwargs: Any) -> None:
         # Only matrix products are rounded to the compute type; raw input must keep its precision.
         super().__init__(**(kwargs | {"autocast": False}))
+        self.optimizer = None
         self.seed, self.centered, self.corruption = seed, centered, corruption
         self._replicas, self._trainer, self._inference = backend.replicas(), Trainer(self), Inference(self)
         self._examples: np.ndarray | None = None  # of the latest training data, for callbacks to draw
@@ -309,8 +310,11 @@ class Model(keras.Model):
         files.check_version(config.pop("format_version"))
         return cls(**config)
 
+    def get_build_config(self) -> dict[str, Any] | None:
+        return {"input_shape": [None, *self.row_shape]} if self.built else None
+
     def get_compile_config(self) -> dict[str, Any]:
-        if not self.compiled:
+        if self.optimizer is None:
             return {}
         config = self._trainer.options | {"optimizer": self.optimizer, "optimizer_built": self.optimizer.built}
         return keras.saving.serialize_keras_object(config)

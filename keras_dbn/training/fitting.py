@@ -93,8 +93,9 @@ def evaluate(model: Any, rows: Rows, batch_size: int | None, steps: int | None, 
 
 def train_on_batch(model: Any, rows: Rows) -> Logs:
     rows, _, survey = intake.prepare(model, rows)
-    model.stop_training, feed = False, Feed(rows, survey.num_rows, 1, model._replicas)
-    return _run(model, feed, feed.one_pass(None), keras.callbacks.CallbackList(), lambda _: None)
+    runner, burst = model._trainer.runner(), next(Feed(rows, survey.num_rows, 1, model._replicas).one_pass(None))
+    model.reset_metrics()
+    return _in_order(model, runner.run(True, rows.missing, burst), ())
 
 
 def _run(model: Any, feed: Feed, bursts: Iterable[Burst], callbacks: Any, pace_at: Callable[..., Any] | None) -> Logs:
@@ -106,16 +107,17 @@ def _run(model: Any, feed: Feed, bursts: Iterable[Burst], callbacks: Any, pace_a
     for burst in bursts:
         getattr(callbacks, f"on_{stage}_batch_begin")(done)
         pace = pace_at and pace_at(done + np.arange(feed.burst_steps))
-        results = runner.run(training, feed.rows.missing, burst, pace, done)
-        # A compiled program sorts them by name.
-        logs = {
-            name: results[name] for name in dict.fromkeys(model._trainer.measures) | results if name not in left_out
-        }
+        logs = _in_order(model, runner.run(training, feed.rows.missing, burst, pace, done), left_out)
         done += burst.steps
         getattr(callbacks, f"on_{stage}_batch_end")(done - 1, logs)
         if training and model.stop_training:
             break
     return dict(logs)
+
+
+def _in_order(model: Any, logs: Logs, left_out: tuple[str, ...]) -> Logs:
+    """The loss first. A compiled program sorts logs by name."""
+    return {name: logs[name] for name in dict.fromkeys(model._trainer.measures) | logs if name not in left_out}
 
 
 def _test(model: Any, feed: Feed, callbacks: Any) -> Logs:

@@ -73,7 +73,7 @@ class Runner:
         pace = np.ones(length, "float32") if pace is None else pace.astype("float32")
         steps = backend.trip_count(burst.steps) if length > 1 else 1
         results, checksum = self._run(training, has_gaps, burst.shares, pace, backend.trip_count(first), steps)
-        logs = {name: backend.to_numpy(value) if value.shape else float(value) for name, value in results.items()}
+        logs = {name: backend.to_numpy(value) if np.shape(value) else float(value) for name, value in results.items()}
         if training and not math.isfinite(logs["loss"] + float(checksum)):
             backend.assign(guarded, before)
             raise FloatingPointError(

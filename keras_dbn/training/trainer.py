@@ -117,7 +117,7 @@ class Trainer:
     def runner(self, shared: bool = True) -> Runner | sharing.Borrower:
         """Compiles again whenever anything that a step depends on has changed."""
         model = self.model
-        if not model.compiled:
+        if model.optimizer is None:
             model.compile()
         self.build_optimizer()
         self._input_units, state = model.input_units, self.state
