@@ -106,7 +106,13 @@ class FeatureSnapshots(keras.callbacks.Callback):
             samples = DeepBeliefNetwork(self._members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
             figures["samples"] = plots.grid(visualizer.standardize(samples), title=title)
         if data is not None and all(isinstance(member, Model) for member in self._members):
-            x = next(self._members[0]._inference.read(data).read(12, None)).x.reshape(-1, *visualizer.input_shape)
+            x = (
+                self._members[0]
+                ._levels()[0]
+                ._layout()
+                .restore(next(self._members[0]._inference.read(data).read(12, None)).x)
+            )
+            x = x.reshape(-1, *visualizer.input_shape)
             figures["reconstructions"] = plots.reconstructions(x, self._reconstruct(x), title=title)
         for kind, figure in figures.items():
             path, image = self._folder / f"{kind}_{epoch:04d}.png", plots.png(figure)

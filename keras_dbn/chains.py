@@ -18,11 +18,6 @@ def from_base_rates(machine: Machine, count: int, key: Tensor) -> Tensor:
     return machine.sample_hidden(machine.hidden_field(machine.sample_base(count, noise)), noise)
 
 
-@backend.compiled
-def from_data(machine: Machine, x: Tensor, key: Tensor) -> Tensor:
-    return machine.sample_hidden(machine.hidden_field(machine.visible.standardize(x)), Noise(key).at(_START))
-
-
 def _emit(machine: Machine, h: Tensor, mean: bool, noise: Noise) -> Tensor:
     if mean:
         return machine.data_mean(machine.visible_field(h))
@@ -34,6 +29,11 @@ def draw(machine: Machine, sampler: Sampler, h: Tensor, steps: Tensor, mean: boo
     """Rows of data, or their means, after `steps` transitions from the hidden states `h`."""
     noise = Noise(key).at(_CHAIN)
     return _emit(machine, sampler.positions(sampler.run(machine, sampler.start_at(h), steps, noise)), mean, noise)
+
+
+@backend.compiled
+def from_states(machine: Machine, v: Tensor, key: Tensor) -> Tensor:
+    return machine.sample_hidden(machine.hidden_field(v), Noise(key).at(_START))
 
 
 @backend.compiled

@@ -18,6 +18,10 @@ from keras_dbn import settings
 from keras_dbn.backend import backend
 
 
+def _epochs(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="keras-dbn", description=__doc__)
     parser.add_argument(
@@ -28,8 +32,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--layers", nargs="+", metavar="WIDTH", help="as 1000 500 250 30 (default: to suit the data)")
     parser.add_argument("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
-    parser.add_argument("--pretrain-epochs", type=int, default=10, help="for each layer (default: %(default)s)")
-    parser.add_argument("--epochs", type=int, default=50, help="of fine-tuning (default: %(default)s)")
+    parser.add_argument("--pretrain-epochs", type=_epochs, default="auto", help="for each layer (default: %(default)s)")
+    parser.add_argument("--epochs", type=_epochs, default="auto", help="of fine-tuning (default: %(default)s)")
     parser.add_argument("--untied", action="store_true", help="give the decoder its own kernels")
     parser.add_argument("--image-size", type=int, default=32, help="longest side of a folder's images (default: 32)")
     parser.add_argument("--seed", type=int, default=0)
@@ -71,11 +75,14 @@ def _output_folder(out: Path | None, overwrite: bool) -> Path:
 
 def _run(options: argparse.Namespace) -> None:
     out = _output_folder(options.out, options.overwrite)
-    settings.check_count("--epochs", options.epochs)
+    if options.epochs != "auto":
+        settings.check_count("--epochs", options.epochs)
     data = kd.datasets.load(options.data, options.image_size)
     features = math.prod(data.x_train.shape[1:])
     widths = _widths(options.layers, features)
     verbose = 0 if options.quiet else 1 if sys.stdout.isatty() else 2
+    # An untrained level reads the data as the real one will, so unsuitable test rows are found before training.
+    kd.greedy_pretrain([1], data.x_train, 0, validation_data=data.x_test, verbose=0)
     out.mkdir(parents=True, exist_ok=True)
 
     model = kd.greedy_pretrain(

@@ -5,29 +5,30 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_dbn import likelihood, samplers
 from keras_dbn.backend import backend
-from keras_dbn.data.sources import Reader
-from keras_dbn.data.survey import survey_of
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
-from keras_dbn.units import auto
 
 __all__ = ["AutoencoderTransformer", "RBMTransformer"]
+
+_EARLY_VALUES, _EARLY_BATCHES = 2**22, 2048
 
 
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     model_: Any
+    _early: list[np.ndarray] | None
     random_state: Any
 
     def _validated(self, X: Any, reset: bool = False) -> Any:
         if not reset:
             check_is_fitted(self)
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype="float32")
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=["float32", "float64", "int64"])
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**20))
@@ -60,8 +61,8 @@ class RBMTransformer(_Transformer):
         n_components: Hidden units.
         learning_rate: If given, plain SGD at this rate, as in scikit-learn; otherwise the layer's default.
         batch_size: By default, one that suits the number of rows.
-        n_iter: Epochs.
-        visible: A unit type. "auto" is Bernoulli for data in [0, 1] and Gaussian otherwise.
+        n_iter: Epochs, or "auto".
+        visible: A unit type. "auto" is as in `RBMLayer`.
         sampler: As in `RBMLayer`. "cd" gives better features; "pcd", scikit-learn's, gives better samples.
     """
 
@@ -71,7 +72,7 @@ class RBMTransformer(_Transformer):
         *,
         learning_rate: float | None = None,
         batch_size: int | None = None,
-        n_iter: int = 10,
+        n_iter: int | str = 10,
         visible: Any = "auto",
         sampler: Any = "cd",
         verbose: int = 0,
@@ -81,27 +82,39 @@ class RBMTransformer(_Transformer):
         self.n_iter, self.visible, self.sampler = n_iter, visible, sampler
         self.verbose, self.random_state = verbose, random_state
 
-    def _new_model(self, X: Any) -> RBMLayer:
-        visible = auto.choose(survey_of(Reader("float32").read(X))) if self.visible == "auto" else self.visible
-        model = RBMLayer(self.n_components, visible, sampler=self.sampler, seed=self._seed())
+    def _new_model(self, seed: int) -> RBMLayer:
+        model = RBMLayer(self.n_components, self.visible, sampler=self.sampler, seed=seed)
         model.compile("auto" if self.learning_rate is None else keras.optimizers.SGD(float(self.learning_rate)))
         return model
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Trains a new model."""
         X = self._validated(X, reset=True)
-        model = self._new_model(X)
+        model = self._new_model(self._seed())
         model.fit(X, batch_size=self.batch_size, epochs=self.n_iter, verbose=2 if self.verbose else 0)
-        self.model_, self.n_iter_ = model, self.n_iter
+        self.model_, self.n_iter_, self._early = model, len(model.history.epoch), None
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """One update on the rows `X`."""
+        """One update on the rows `X`.
+
+        The first rows say little about the units and scales that the data needs. So early batches are kept, and
+        whenever their rows have doubled, a new model is started from all of them and takes their updates again.
+        """
         is_new = not hasattr(self, "model_")
         X = self._validated(X, reset=is_new)
-        model = self._new_model(X) if is_new else self.model_
-        model.train_on_batch(X)
-        self.model_ = model
+        early = [] if is_new else self._early
+        if early is not None:
+            before, early = sum(len(batch) for batch in early), [*early, X.toarray() if issparse(X) else X.copy()]
+            rows = before + X.shape[0]
+            self._early = early if rows * X.shape[1] < _EARLY_VALUES and len(early) < _EARLY_BATCHES else None
+            if rows.bit_length() > before.bit_length():
+                model = self._new_model(self._seed() if is_new else self.model_.seed)
+                model.fit(np.concatenate(early), epochs=0, verbose=0)
+                for batch in early[:-1]:
+                    model.train_on_batch(batch)
+                self.model_ = model
+        self.model_.train_on_batch(X)
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -116,19 +129,29 @@ class RBMTransformer(_Transformer):
         v = self._validated(v)
         return self.model_.sample(v.shape[0], 1, start=v, sampler=samplers.CD())
 
+    def _fields(self) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel and hidden bias for input in its own units."""
+        machine, origin = self.model_._machine(), self.model_._layout().origin
+        kernel, bias = (backend.to_numpy(weight).astype("float64") for weight in (machine.kernel, machine.hidden_bias))
+        if (scale := machine.visible.scale()) is None:
+            return kernel, bias
+        kernel /= backend.to_numpy(scale)[:, None]
+        offset = backend.to_numpy(machine.visible.values["offset"]).astype("float64")
+        return kernel, bias - (offset if origin is None else offset + origin) @ kernel
+
     @property
     def components_(self) -> np.ndarray:
-        """The kernel, as (n_components, n_features)."""
-        return backend.to_numpy(self.model_.kernel).T
+        """As (n_components, n_features). `transform(X)` is the sigmoid of `X @ components_.T + intercept_hidden_`."""
+        return self._fields()[0].T
 
     @property
     def intercept_hidden_(self) -> np.ndarray:
         """The hidden bias."""
-        return backend.to_numpy(self.model_.hidden_bias)
+        return self._fields()[1]
 
     @property
     def intercept_visible_(self) -> np.ndarray:
-        """The visible bias."""
+        """The visible bias; for real values, in standardised units."""
         return backend.to_numpy(self.model_.visible_bias)
 
 
@@ -139,8 +162,8 @@ class AutoencoderTransformer(_Transformer):
         n_components: The length of the code.
         hidden_layer_sizes: Widths between the input and the code.
         pretrain_epochs: For each layer.
-        epochs: Of fine-tuning.
-        visible: A unit type. "auto" is Bernoulli for data in [0, 1] and Gaussian otherwise.
+        epochs: Of fine-tuning. Both may be "auto".
+        visible: A unit type. "auto" is as in `RBMLayer`.
     """
 
     def __init__(
@@ -148,8 +171,8 @@ class AutoencoderTransformer(_Transformer):
         n_components: int = 2,
         *,
         hidden_layer_sizes: Sequence[int] = (256, 64),
-        pretrain_epochs: int = 10,
-        epochs: int = 50,
+        pretrain_epochs: int | str = 10,
+        epochs: int | str = 50,
         batch_size: int | None = None,
         tied: bool = True,
         visible: Any = "auto",

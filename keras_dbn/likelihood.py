@@ -5,6 +5,7 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 import scipy.special
 from keras import ops
 
-from keras_dbn import settings
+from keras_dbn import annealing, settings
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.backend.noise import Noise
 from keras_dbn.data.rows import Rows
@@ -30,9 +31,9 @@ __all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "pseudo_l
 _MOST_EXACT_TERMS = 2**34
 _MOST_AUTOMATIC_TERMS = 2**28
 _CHUNK_VALUES = 2**21
-_STEPS_PER_CALL = 500
-_STANDARD_ERRORS = 3
-_RESAMPLES = 1000
+# Automatic annealing triples its length until the directions agree, or a run would take more operations than this.
+_AGREEMENT_NATS, _FIRST_STEPS, _MOST_OPERATIONS, _MOST_STEPS = 0.5, 3000, 2**44, 250_000
+_RELIABLE_NATS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,13 +51,22 @@ class Estimate:
     forward: float | None = None
     reverse: float | None = None
 
+    @property
+    def reliable(self) -> bool:
+        """False if the two directions lie more than a nat apart. The truth may then be outside the interval."""
+        return self.reverse is None or self.forward is None or abs(self.forward - self.reverse) <= _RELIABLE_NATS
+
     def __str__(self) -> str:
         detail = "" if self.reverse is None else f" in [{self.low:.2f}, {self.high:.2f}], reverse {self.reverse:.2f}"
-        return f"{self.value:.2f} nats ({self.method}){detail}"
+        return f"{self.value:.2f} nats ({self.method}){detail}" + ("" if self.reliable else "; unreliable")
 
-    def _subtracted_from(self, total: float, method: str) -> "Estimate":
-        forward, reverse = (None if one is None else total - one for one in (self.forward, self.reverse))
-        return Estimate(total - self.value, total - self.high, total - self.low, method, forward, reverse)
+    def _subtracted_from(self, total: float, method: str, ceiling: float) -> "Estimate":
+        def rest(log_partition: float | None) -> Any:
+            return None if log_partition is None else min(total - log_partition, ceiling)
+
+        return Estimate(
+            rest(self.value), rest(self.high), rest(self.low), method, rest(self.forward), rest(self.reverse)
+        )
 
 
 def log_likelihood(
@@ -64,7 +74,7 @@ def log_likelihood(
     x: Any,
     method: str = "auto",
     *,
-    steps: int = 10_000,
+    steps: int | str = "auto",
     num_chains: int = 100,
     seed: int | None = 0,
     verbose: int = 1,
@@ -82,7 +92,7 @@ def log_likelihood(
         raise ValueError(f'`method` must be "auto", "exact" or "ais". Received: method={method!r}')
     rbms = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
     machines = [_machine(rbm) for rbm in rbms]
-    rows, key = rbms[0]._inference.read(x, slack=0), noise.make_key(noise.resolve_seed(seed))
+    rows, key = rbms[0]._inference.read(x, strict=True), noise.make_key(noise.resolve_seed(seed))
     calls = itertools.count()
 
     def climb(result: int) -> Any:
@@ -95,7 +105,8 @@ def log_likelihood(
     else:
         top = rows.mapped(lambda chunk: in_chunks(climb(1), Rows.from_array(chunk)), machines[-1].widths[0])
         log_partition = _anneal_both_ways(machines[-1], top, steps, num_chains, key, verbose)
-    return log_partition._subtracted_from(score, log_partition.method + (" lower bound" if len(rbms) > 1 else ""))
+    ceiling = math.inf if machines[0].visible.group_states() is None else 0.0
+    return log_partition._subtracted_from(score, log_partition.method + " lower bound" * (len(rbms) > 1), ceiling)
 
 
 def _machine(rbm: RBMLayer) -> Machine:
@@ -166,13 +177,8 @@ def exact_log_partition(rbm: RBMLayer) -> float:
     for start in range(0, count, size):
         digits = np.arange(start, min(start + size, count))[:, None] // places % len(states)
         v = states.astype(rbm.variable_dtype)[digits].reshape(len(digits), width)
-        totals.append(scipy.special.logsumexp(-backend.to_numpy(_free_energy(machine, v)).astype("float64")))
+        totals.append(scipy.special.logsumexp(-backend.to_numpy(annealing.free_energy(machine, v)).astype("float64")))
     return float(scipy.special.logsumexp(totals))
-
-
-@backend.compiled
-def _free_energy(machine: Machine, v: Tensor) -> Tensor:
-    return machine.free_energy(v, machine.hidden_field(v))
 
 
 def _gaussian_log_partition(machine: Machine) -> float:
@@ -188,7 +194,7 @@ def _gaussian_log_partition(machine: Machine) -> float:
 
 
 def ais(
-    rbm: RBMLayer, x: Any, *, steps: int = 10_000, num_chains: int = 100, seed: int | None = 0, verbose: int = 1
+    rbm: RBMLayer, x: Any, *, steps: int | str = "auto", num_chains: int = 100, seed: int | None = 0, verbose: int = 1
 ) -> Estimate:
     """Estimates log Z by annealed importance sampling, forwards and in reverse.
 
@@ -198,64 +204,44 @@ def ais(
     Args:
         rbm: The model.
         x: Typical rows. They give the base rates and the reverse chains' starting points.
-        steps: Intermediate distributions in each direction.
+        steps: Intermediate distributions in each direction. "auto" starts at 3000 and triples them until the two
+            directions agree within half a nat, for at most 250,000 steps or 2⁴⁴ operations a run.
         num_chains: Runs in each direction.
         seed: Fixes the estimate. None gives a new one each time.
         verbose: 1 for a progress bar, 0 for none.
     """
-    machine, rows = _machine(rbm), rbm._inference.read(x, slack=0)
+    machine, rows = _machine(rbm), rbm._inference.read(x, strict=True)
     states = rows.mapped(
         lambda chunk: backend.to_numpy(machine.visible.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0]
     )
     return _anneal_both_ways(machine, states, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
 
 
-@backend.compiled
-def _anneal(
-    machine: Machine, v: Tensor, betas: Tensor, count: Tensor, call: Tensor, key: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Moves each chain through its row of `betas`. Returns the new states and the log-weights gained."""
-    noise_at = Noise(key).at(call).by_step()
-
-    def step(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        v, log_weight = carry
-        draws, field = noise_at(i), machine.hidden_field(v)
-        old, new = ops.take(betas, i, axis=0), ops.take(betas, i + 1, axis=0)
-        log_weight += machine.free_energy_drop(v, field, old, new)
-        return machine.sample_visible(machine.sample_hidden(field, draws, new), draws, new), log_weight
-
-    return backend.loop(count, step, (v, ops.zeros_like(v[:, 0])))
-
-
 def _anneal_both_ways(
-    machine: Machine, rows: Rows, steps: int, num_chains: int, key: np.ndarray, verbose: int
+    machine: Machine, rows: Rows, steps: int | str, num_chains: int, key: np.ndarray, verbose: int
 ) -> Estimate:
-    settings.check_count("steps", steps)
+    length = _FIRST_STEPS if steps == "auto" else settings.check_count("steps", steps)
     settings.check_count("num_chains", num_chains, 2)
-    rng, dtype = np.random.default_rng(key.astype("uint32")), machine.coupling.dtype
-    mean, starts = _mean_and_sample(rows, num_chains, rng)
-    machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, dtype)))
-    base = machine.visible.log_normalizer(machine.base_bias) + machine.hidden.log_normalizer(0 * machine.hidden_bias)
-
-    # Both directions run as one batch: the first half heats up the model while the second cools it down.
-    v = ops.concatenate([machine.sample_base(num_chains, Noise(ops.convert_to_tensor(key))), starts])
-    log_weights, progress = np.zeros(2 * num_chains), keras.utils.Progbar(steps, verbose=verbose)
-    for start in range(0, steps, _STEPS_PER_CALL):
-        count = min(_STEPS_PER_CALL, steps - start)
-        beta = np.minimum(1, (start + np.arange(_STEPS_PER_CALL + 1)) / steps)
-        betas = np.repeat(np.stack([beta, 1 - beta], axis=1), num_chains, axis=1)[..., None].astype(dtype)
-        v, gained = _anneal(machine, v, betas, backend.trip_count(count), np.int32(-1 - start), key)
-        log_weights += backend.to_numpy(gained)
-        progress.update(start + count)
-
-    up, down = backend.to_numpy(base) + log_weights[:num_chains], backend.to_numpy(base) - log_weights[num_chains:]
-    forward = float(scipy.special.logsumexp(up) - math.log(num_chains))
-    resampled = scipy.special.logsumexp(rng.choice(up, (_RESAMPLES, num_chains)), axis=1)
-    # Each reverse run bounds the probability of its own row, so their logarithms are averaged.
-    reverse = float(down.mean())
-    margins = _STANDARD_ERRORS * np.array([resampled.std(), down.std(ddof=1) / math.sqrt(num_chains)])
-    both = np.array([forward, reverse])
-    return Estimate(forward, float(min(both - margins)), float(max(both + margins)), "AIS", forward, reverse)
+    mean, starts = _mean_and_sample(rows, num_chains, np.random.default_rng(key.astype("uint32")))
+    machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, machine.coupling.dtype)))
+    # Drawing a unit costs about as much as 200 operations of a product.
+    step_cost = 2 * num_chains * (4 * math.prod(machine.widths) + 200 * sum(machine.widths))
+    while True:
+        found = annealing.log_partition(
+            machine, starts, length, key, keras.utils.Progbar(length, verbose=verbose).update
+        )
+        length *= 3
+        is_spent = length > min(_MOST_STEPS, _MOST_OPERATIONS / step_cost)
+        if steps != "auto" or is_spent or abs(found.forward - found.reverse) <= _AGREEMENT_NATS:
+            break
+    estimate = Estimate(found.forward, found.low, found.high, "AIS", found.forward, found.reverse)
+    if not estimate.reliable:
+        logging.getLogger("keras_dbn").warning(
+            "The estimate is unreliable: after %d steps, its two directions lie %.1f nats apart. Raise `steps`.",
+            length // 3,
+            abs(found.forward - found.reverse),
+        )
+    return estimate
 
 
 def _mean_and_sample(rows: Rows, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -282,14 +268,15 @@ def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | 
     if machine.visible.group_states() is None:
         raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
     key, calls = noise.make_key(noise.resolve_seed(seed)), itertools.count()
-    rows = rbm._inference.read(x, slack=0)
+    rows = rbm._inference.read(x)
     return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows)
 
 
 @backend.compiled
-def _pseudo_likelihood(machine: Machine, v: Tensor, exact: bool, call: Tensor, key: Tensor) -> Tensor:
+def _pseudo_likelihood(machine: Machine, x: Tensor, exact: bool, call: Tensor, key: Tensor) -> Tensor:
     states = ops.convert_to_tensor(machine.visible.group_states(), machine.coupling.dtype)
-    size = states.shape[1]
+    size, (v, outside) = states.shape[1], machine.visible.nearest_valid(machine.visible.standardize(x))
+    penalty = ops.sum(outside, axis=1)
     groups, field = v.shape[1] // size, machine.hidden_field(v)
     normalizer = machine.hidden.log_normalizer(field)
 
@@ -302,8 +289,6 @@ def _pseudo_likelihood(machine: Machine, v: Tensor, exact: bool, call: Tensor, k
 
     if not exact:
         chosen = ops.cast(Noise(key).at(call).uniform(normalizer) * groups, backend.index)
-        return groups * log_conditional(ops.minimum(chosen, groups - 1))
+        return groups * log_conditional(ops.minimum(chosen, groups - 1)) - penalty
     first = ops.zeros(v.shape[:1], backend.index)
-    return backend.loop(
-        groups, lambda i, total: total + log_conditional(first + ops.cast(i, backend.index)), ops.zeros_like(normalizer)
-    )
+    return backend.loop(groups, lambda i, total: total + log_conditional(first + ops.cast(i, backend.index)), -penalty)

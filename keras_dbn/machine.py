@@ -96,8 +96,9 @@ class Machine(NamedTuple):
         )
 
     def data_free_energy(self, x: Tensor) -> Tensor:
-        v = self.visible.standardize(x)
-        return self.free_energy(v, self.hidden_field(v)) + self.visible.log_jacobian()
+        """Values outside the units' range count as the nearest inside, plus a penalty."""
+        v, outside = self.visible.nearest_valid(self.visible.standardize(x))
+        return self.free_energy(v, self.hidden_field(v)) + ops.sum(outside, axis=1) + self.visible.log_jacobian()
 
     def free_energy_drop(self, v: Tensor, hidden_field: Tensor, old_beta: Tensor, new_beta: Tensor) -> Tensor:
         """How far `free_energy` falls from one β to another, without subtracting two large visible terms."""
@@ -150,10 +151,12 @@ class Stack(NamedTuple):
     """Machines from the input upwards, run on means. `nudges`, one for each level, are added to the fields."""
 
     levels: Sequence[Machine]
+    linear: tuple[Tensor, Tensor] | None = None
+    """Two matrices of shape (features, codes), for a path from the input to the code and back beside the levels."""
 
     @property
     def form(self) -> Hashable:
-        return tuple(level.form for level in self.levels)
+        return *(level.form for level in self.levels), self.linear is None
 
     def up(self, v: Tensor, nudges: Sequence[Tensor] | None = None) -> Pass:
         """From the first level's states to codes."""
@@ -161,6 +164,8 @@ class Stack(NamedTuple):
         for index, level in enumerate(self.levels):
             inputs.append(level.visible.standardize(v) if index else v)
             field = level.hidden_field(inputs[-1])
+            if self.linear and index == len(self.levels) - 1:
+                field += ops.matmul(inputs[0], self.linear[0])
             fields.append(field if nudges is None else field + nudges[index])
             v = level.hidden.mean(fields[-1])
         return Pass(v, inputs, fields)
@@ -171,6 +176,8 @@ class Stack(NamedTuple):
         for index, level in reversed(list(enumerate(self.levels))):
             inputs.append(h)
             field = level.visible_field(h)
+            if self.linear and not index:
+                field += ops.matmul(inputs[0], ops.transpose(self.linear[1]))
             fields.append(field if nudges is None else field + nudges[index])
             h = level.data_mean(fields[-1])
         return Pass(h, inputs[::-1], fields[::-1])
@@ -190,3 +197,24 @@ class Stack(NamedTuple):
     def free_energy(self, x: Tensor) -> Tensor:
         """Of the first level."""
         return self.levels[0].data_free_energy(x)
+
+    def error_anomalies(self, x: Tensor) -> Tensor:
+        """For each feature, the squared error of its reconstruction in standardised units."""
+        units = self.levels[0].visible
+        v, outside = units.nearest_valid(units.standardize(x))
+        return ops.square(v - units.mean(self.down(self.up(v).output).fields[0])) + outside
+
+    def energy_anomalies(self, x: Tensor) -> Tensor:
+        """The free energy, shared out: each feature's surprise given the hidden means, and the rest evenly.
+
+        Above the first level, each adds its correction to the prior of those means, as in a belief network's bound.
+        """
+        first = self.levels[0]
+        v, outside = first.visible.nearest_valid(first.visible.standardize(x))
+        up = self.up(v)
+        energy = sum(map(Machine.free_energy, self.levels, up.inputs, up.fields))
+        for level, field in zip(self.levels[:-1], up.fields, strict=False):
+            h = level.hidden.mean(field)
+            energy -= level.swapped().free_energy(h, level.visible_field(h))
+        own = first.visible.surprise(v, first.visible_field(first.hidden.mean(up.fields[0])))
+        return own + (energy - ops.sum(own, axis=1))[:, None] / v.shape[1] + outside

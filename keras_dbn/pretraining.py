@@ -3,27 +3,25 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras.callbacks import Callback
 
 from keras_dbn import samplers, settings
 from keras_dbn.backend import noise
 from keras_dbn.data.rows import Rows
-from keras_dbn.data.sources import Reader
-from keras_dbn.data.survey import survey_of
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
 from keras_dbn.training import intake
-from keras_dbn.units import auto
 
+_PASSES, _UPDATES, _AUTO_EPOCHS = 5, (1000, 3000), 5
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
     keras.callbacks.CSVLogger: "filename",
@@ -44,7 +42,7 @@ class Pretraining:
 def greedy_pretrain(
     layers: Iterable[int | Pretrainable],
     x: Any,
-    epochs: int | Sequence[int] = 10,
+    epochs: int | str | Sequence[int | str] = 10,
     *,
     batch_size: int | Sequence[int | None] | None = None,
     optimizer: Any = None,
@@ -70,43 +68,46 @@ def greedy_pretrain(
         layers: Widths, `RBMLayer`s and `DenoisingDense`s, from the input upwards. Layers are trained in
             place; frozen ones are skipped. A width is an RBM trained by CD-1, linear if it is the top one.
         x: Anything that `RBMLayer.fit` takes. Datasets and memory maps are streamed for every layer.
-        epochs: For all layers, or a list with one for each. So are `batch_size` and `optimizer`.
+        epochs: For all layers, or a list with one for each. So are `batch_size` and `optimizer`. "auto" is as
+            in `fit` for a layer that you pass. A width only starts the autoencoder, and gets 1000 to 3000 updates.
         optimizer: Copied for each layer. By default a compiled layer keeps its own settings.
         callbacks: A list, or a function from a layer to its list. Each layer gets a fresh copy of Keras's
             own callbacks, with `layer_<index>` in their paths. With `BackupAndRestore`, a second run resumes.
         tied: Whether the decoder shares the encoder's kernels.
-        visible: The input's unit type when the first layer is a width. "auto" is Bernoulli for data in
-            [0, 1] and Gaussian otherwise.
+        visible: The input's unit type when the first layer is a width. "auto" is as in `RBMLayer`.
         seed: Seeds the autoencoder and every new layer that has no seed of its own.
 
     The other arguments are those of `fit`.
     """
     listed, callbacks = stack.widths_or_layers(layers), callbacks or ()
     seed = None if seed is None else noise.resolve_seed(seed)
-    layer_epochs = [settings.check_count("epochs", count, 0) for count in _per_layer("epochs", epochs, listed)]
+    layer_epochs = [
+        count if count == "auto" else settings.check_count("epochs", count, 0)
+        for count in _per_layer("epochs", epochs, listed)
+    ]
     batch_sizes = _per_layer("batch_size", batch_size, listed)
     batch_sizes = [None if size is None else settings.check_count("batch_size", size) for size in batch_sizes]
     optimizers = [keras.optimizers.get(given) for given in _per_layer("optimizer", optimizer, listed)]
 
-    first = listed[0]
-    is_width = isinstance(first, int)
-    dtype = stack.dtype_policy(listed).variable_dtype
-    reader = Reader(dtype, first.row_shape if not is_width and first.built else None)
-    rows, validation = reader.read_split((x, None, sample_weight, None), validation_data, validation_split)
-    limit = steps_per_epoch and steps_per_epoch * (batch_sizes[0] or rows.batch_size or RBMLayer._largest_default_batch)
-    if is_width and visible == "auto":
-        survey = survey_of(rows, limit)
-        rows = dataclasses.replace(rows, surveyed=survey)
-        visible = auto.choose(survey)
     trained = _make_layers(listed, visible, seed)
+    reader = dataclasses.replace(intake.reader(trained[0], adapts=True), takes_targets=False)
+    rows, validation = reader.read_split((x, None, sample_weight, None), validation_data, validation_split)
+    limit = intake.survey_limit(rows, steps_per_epoch, batch_sizes[0] or rows.batch_size)
+    chooses_units = isinstance(listed[0], int) and visible == "auto"
 
     backup = None if callable(callbacks) else _find_backup(callbacks)
     histories: dict[str, dict[str, list[float]]] = {}
     for index, layer in enumerate(trained):
         finished = backup and Path(backup.backup_dir, f"layer_{index}.weights.h5")
-        histories[layer.name] = {}
+        histories[layer.name], length = {}, {"epochs": layer_epochs[index], "steps_per_epoch": steps_per_epoch}
+        # Upper layers learn from the rows as the first has read them, without wild cells.
+        rows, validation, survey = intake.prepare(layer, rows, validation, limit)
+        rows = dataclasses.replace(rows, surveyed=survey)
+        if layer_epochs[index] == "auto" and isinstance(listed[index], int):
+            batch_sizes[index] = batch_sizes[index] or rows.batch_size or 100
+            updates = np.clip(_PASSES * survey.num_rows / batch_sizes[index], *_UPDATES)
+            length = {"epochs": _AUTO_EPOCHS, "steps_per_epoch": int(updates) // _AUTO_EPOCHS}
         if not layer.trainable or not layer_epochs[index] or (finished and finished.exists()):
-            intake.prepare(layer, rows, limit=limit)
             if finished and finished.exists():
                 _load_finished(layer, finished, optimizers[index])
         else:
@@ -120,12 +121,11 @@ def greedy_pretrain(
                 histories[layer.name] = layer.fit(
                     rows,
                     batch_size=batch_sizes[index],
-                    epochs=layer_epochs[index],
                     verbose=verbose,
                     callbacks=own,
                     validation_data=validation,
                     shuffle=shuffle,
-                    steps_per_epoch=steps_per_epoch,
+                    **length,
                 ).history
                 if finished:
                     _save_finished(layer, finished)
@@ -134,7 +134,7 @@ def greedy_pretrain(
     if backup and backup.delete_checkpoint:
         _delete_backup(Path(backup.backup_dir), len(trained))
 
-    autoencoder = UnrolledAutoencoder(trained, tied, seed=seed)
+    autoencoder = UnrolledAutoencoder(trained, tied, "auto" if chooses_units else None, seed)
     autoencoder.pretraining = Pretraining(trained, histories)
     autoencoder.compile()
     return autoencoder
@@ -165,7 +165,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
 
 
 def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
-    return rows.mapped(functools.partial(layer._inference.predict, part="encode"), layer.units)
+    return rows.mapped(lambda x: layer._inference.rows_of("encode", Rows.from_array(x)), layer.units)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
 from keras_dbn.machine import Machine
 
-__all__ = ["CD", "PCD", "ParallelTempering", "Phases", "Sampler", "get"]
+__all__ = ["CD", "PCD", "Adaptive", "ParallelTempering", "Phases", "Sampler", "get"]
 
 State = dict[str, Tensor]
+# The decay keeps a gap from closing altogether at a temperature that no swap can cross.
+_LADDER_RATE, _LADDER_DECAY = 0.05, 0.002
 
 
 class Phases(NamedTuple):
@@ -43,6 +46,10 @@ class Sampler(settings.Component, abc.ABC):
     def persistent_chains(self) -> int:
         """How many chains carry over between updates; 0 if each starts at a data row."""
         return 0
+
+    def rows_per_update(self, batch_size: int) -> float:
+        """How many rows it takes up and down in one update."""
+        return self.k * (self.persistent_chains or batch_size)
 
     def init(self, machine: Machine) -> dict[str, np.ndarray]:
         """The state that training starts with, and that is saved with the model."""
@@ -101,6 +108,7 @@ class CD(Sampler):
 @dataclasses.dataclass(frozen=True)
 class _Persistent(Sampler):
     num_chains: int = 100
+    _state_names: ClassVar[tuple[str, ...]] = ("chains",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,9 +122,10 @@ class _Persistent(Sampler):
         off = ops.zeros((self.num_chains, machine.widths[1]), machine.kernel.dtype)
         return {name: backend.to_numpy(value) for name, value in self.start_at(off).items()}
 
-    def _run_locally(self, machine: Machine, state: State, noise: Noise) -> Tensor:
-        """This device's chains, one step short of an update's `k`."""
-        return self.run(machine, {"chains": backend.local_rows(state["chains"])}, self.k - 1, noise)["chains"]
+    def _run_locally(self, machine: Machine, state: State, noise: Noise) -> State:
+        """With this device's chains, one step short of an update's `k`."""
+        own = {name: state[name] for name in self._state_names} | {"chains": backend.local_rows(state["chains"])}
+        return self.run(machine, own, self.k - 1, noise)
 
 
 @settings.register
@@ -124,7 +133,7 @@ class PCD(_Persistent):
     """Persistent CD (Tieleman 2008): `num_chains` chains, whatever the batch, move `k` steps per update."""
 
     def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
-        visible = machine.sample_visible(self._run_locally(machine, state, noise), noise)
+        visible = machine.sample_visible(self._run_locally(machine, state, noise)["chains"], noise)
         # One tall product reads the kernel once, and its lower half also starts the next update.
         fields = machine.hidden_field(ops.concatenate([data, visible]))
         data_field, field = fields[: data.shape[0]], fields[data.shape[0] :]
@@ -136,55 +145,82 @@ class PCD(_Persistent):
 class ParallelTempering(_Persistent):
     """PCD in which each chain is a ladder of `num_temperatures` states that swap with their neighbours.
 
-    The ladder runs evenly from the model to independent units, where modes merge. Training logs
-    `swap_rate`; if it falls below about 0.1, add temperatures.
+    The ladder runs from the model to independent units, where modes merge. It starts even and, if `adaptive`,
+    moves until all neighbours swap equally often. Training logs `swap_rate`; below about 0.1, add temperatures.
     """
 
     num_temperatures: int = 10
-    log_names = ("swap_rate",)
+    adaptive: bool = False
+    log_names: ClassVar[tuple[str, ...]] = ("swap_rate",)
     needs_energy = True
+    _state_names = ("chains", "log_gaps")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         settings.check_count("num_temperatures", self.num_temperatures, 2)
 
+    def rows_per_update(self, batch_size: int) -> float:
+        return 1.5 * self.k * self.num_chains * self.num_temperatures  # swaps take half as long again
+
     def start_at(self, h: Tensor) -> State:
-        return {"chains": ops.repeat(h, self.num_temperatures, axis=0)}
+        even = ops.zeros((self.num_temperatures - 1,), h.dtype)
+        return {"chains": ops.repeat(h, self.num_temperatures, axis=0), "log_gaps": even}
 
     def positions(self, state: State) -> Tensor:
         return state["chains"][:: self.num_temperatures]
 
-    def _sweep(self, machine: Machine, chains: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _sweep(self, machine: Machine, state: State, noise: Noise) -> tuple[State, Tensor, Tensor, Tensor]:
         """A Gibbs step at every temperature, with swaps between even pairs and then odd pairs."""
-        rungs, rows = self.num_temperatures, np.arange(chains.shape[0], dtype=backend.index)
+        chains, rungs = state["chains"], self.num_temperatures
+        rows = np.arange(chains.shape[0], dtype=backend.index)
         rung = rows % rungs
-        beta = ops.cast(1 - rung[:, None] / (rungs - 1), chains.dtype)
+        gaps_above = ops.cast(rung[:, None] <= np.arange(rungs - 1), chains.dtype)
+        beta = ops.sum(gaps_above * ops.softmax(state["log_gaps"]), axis=1, keepdims=True)
         visible = machine.sample_visible(chains, noise, beta)
         field = machine.hidden_field(visible)
-        swaps = 0.0
+        went_up = 0.0
         for parity in (0, 1):
             move = np.where(rung % 2 == parity, 1, -1)
             partner = np.where((rung + move >= 0) & (rung + move < rungs), rows + move, rows).astype(backend.index)
-            there = machine.free_energy(visible, field, ops.take(beta, partner, axis=0))
-            gain = machine.free_energy(visible, field, beta) - there
+            gain = machine.free_energy_drop(visible, field, beta, ops.take(beta, partner, axis=0))
             draw = ops.take(noise.uniform(gain), np.minimum(rows, partner))
             accepted = ops.logical_and(ops.log(draw) < gain + ops.take(gain, partner), partner != rows)
             source = ops.where(accepted, partner, rows)
             visible, field = ops.take(visible, source, axis=0), ops.take(field, source, axis=0)
-            swaps += ops.mean(ops.cast(accepted, chains.dtype))
-        swap_rate = swaps * rungs / (2 * (rungs - 1))
-        return machine.sample_hidden(field, noise, beta), visible[::rungs], field[::rungs], swap_rate
+            went_up += ops.cast(ops.logical_and(accepted, partner > rows), chains.dtype)
+        rates = ops.mean(ops.reshape(went_up, (-1, rungs)), axis=0)[:-1]
+        state = state | {"chains": machine.sample_hidden(field, noise, beta)}
+        return state, visible[::rungs], field[::rungs], rates
 
     def step(self, machine: Machine, state: State, noise: Noise) -> State:
-        return {"chains": self._sweep(machine, state["chains"], noise)[0]}
+        return self._sweep(machine, state, noise)[0]
 
     def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
-        chains, visible, field, swap_rate = self._sweep(machine, self._run_locally(machine, state, noise), noise)
-        state = {"chains": backend.all_rows(chains)}
-        return Phases(machine.hidden_field(data), visible, field, state, {"swap_rate": swap_rate})
+        state, visible, field, rates = self._sweep(machine, self._run_locally(machine, state, noise), noise)
+        state["chains"], rates = (
+            backend.all_rows(state["chains"]),
+            backend.sum_over_replicas(rates) / backend.replica_count(),
+        )
+        if self.adaptive:  # Vousden, Farr and Mandel 2016
+            state["log_gaps"] = (1 - _LADDER_DECAY) * state["log_gaps"] + _LADDER_RATE * (rates - ops.mean(rates))
+        return Phases(machine.hidden_field(data), visible, field, state, dict.fromkeys(self.log_names, ops.mean(rates)))
 
 
-_NAMES = {"cd": CD, "pcd": PCD, "pt": ParallelTempering}
+@settings.register
+class Adaptive(PCD):
+    """PCD, until training finds that the chains have stopped mixing; then adaptive tempering, if the model is small."""
+
+    def tempered(self, devices: int) -> ParallelTempering:
+        return _Unlogged(self.k, math.ceil(self.num_chains / 2 / devices) * devices, adaptive=True)
+
+
+class _Unlogged(ParallelTempering):
+    """A log cannot begin in the middle of a `fit`."""
+
+    log_names = ()
+
+
+_NAMES = {"auto": Adaptive, "cd": CD, "pcd": PCD, "pt": ParallelTempering}
 
 
 def get(identifier: Any) -> Sampler:

@@ -111,11 +111,12 @@ class Backend(abc.ABC):
         programs: dict[Hashable, Program] = {}
 
         def call(*args: Any) -> Any:
-            leaves = keras.tree.flatten(args)
+            # Flattening would take a good part of the time of a call with one small array.
+            leaves = args if len(args) == 1 and isinstance(args[0], np.ndarray) else keras.tree.flatten(args)
             traced = [isinstance(leaf, np.ndarray | np.generic) or ops.is_tensor(leaf) for leaf in leaves]
             fixed = tuple(... if is_traced else leaf for leaf, is_traced in zip(leaves, traced, strict=True))
             tensors = list(itertools.compress(leaves, traced))
-            key = fixed, tuple((tuple(x.shape), keras.backend.standardize_dtype(x.dtype)) for x in tensors)
+            key = fixed, tuple(map(_spec, tensors))
             if key not in programs:
                 flat = functools.partial(_call_flat, function, keras.tree.map_structure(lambda _: 0, args), fixed)
                 programs[key] = self._program(flat, variables, writes, self.compiles_by_default if jit is None else jit)
@@ -205,6 +206,13 @@ class Backend(abc.ABC):
 
     def sum_over_replicas(self, x: Tensor) -> Tensor:
         return x
+
+
+def _spec(x: Tensor) -> Hashable:
+    return tuple(x.shape), _dtype_name(x.dtype)
+
+
+_dtype_name = functools.cache(keras.backend.standardize_dtype)
 
 
 def _call_flat(function: Callable[..., Any], layout: Any, fixed: tuple[Any, ...], tensors: list[Tensor]) -> Any:

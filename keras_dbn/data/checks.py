@@ -9,9 +9,13 @@ from keras import ops
 
 from keras_dbn.backend import backend
 
+_PEEKED_ROWS = 1000
+
 
 def as_array(x: Any, name: str = "x") -> Any:
     """A numeric array or CSR matrix with the values of `x`. Arrays and memory maps are not copied."""
+    if type(x) is np.ndarray and x.dtype.kind in "biuf":
+        return x
     if scipy.sparse.issparse(x):
         x = x.tocsr()
     elif hasattr(x, "select_dtypes"):
@@ -70,6 +74,18 @@ def finite_range(x: np.ndarray, missing: bool = False) -> tuple[float, float]:
             'in. An RBM can also train on what is there, with `fit(x, observed="nan")`.'
         )
     return low, high
+
+
+def check_not_labels(x: Any, y: Any) -> None:
+    """Raises if targets are one-hot rows that have nothing to do with `x`."""
+    x, y = (rows[:_PEEKED_ROWS] for rows in (x, y))
+    x, y = (np.reshape(r.toarray() if scipy.sparse.issparse(r) else r, (r.shape[0], -1)) for r in (x, y))
+    is_one_hot = y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()
+    if is_one_hot and np.mean(x.argmax(axis=1) == y.argmax(axis=1)) < 0.5 + 0.5 / y.shape[1]:
+        raise ValueError(
+            f"`y` looks like one-hot labels of {y.shape[1]} classes. It is as wide as `x`, so it would be taken "
+            "for the target of the reconstruction. Leave it out: these models learn without labels."
+        )
 
 
 def as_weights(weight: Any, count: int) -> np.ndarray:

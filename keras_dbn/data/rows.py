@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_dbn.data.layout import Layout
+
 # Arrays up to this size are copied to the device once. Larger ones are read a chunk at a time.
 RESIDENT_BYTES = 2**30
 _CHUNK_VALUES = 2**18
+_BUFFER_VALUES, _BUFFER_ROWS = 2**24, 50_000
 # A source that gives more batches than this without ending is taken to be endless.
 MOST_BATCHES = 500_000
 _ENDLESS_ADVICE = (
@@ -56,6 +59,26 @@ def rechunk(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
         yield join(pending)
 
 
+def shuffled(chunks: Iterable[Chunk], size: int, rng: np.random.Generator) -> Iterator[Chunk]:
+    """The same rows, `size` at a time, mixed through a buffer from which half is drawn whenever it is full."""
+    held: list[Chunk] = []
+    for chunk in chunks:
+        held.append(chunk)
+        count = sum(len(one.x) for one in held)
+        if count >= max(2 * size, shuffle_buffer(chunk.x.shape[1])):
+            pool, order, drawn = join(held), rng.permutation(count), count // (2 * size) * size
+            yield from (pool.select(order[start : start + size]) for start in range(0, drawn, size))
+            held = [pool.select(order[drawn:])]
+    if held:
+        pool = join(held)
+        yield from map(pool.select, selections(len(pool.x), size, rng))
+
+
+def shuffle_buffer(width: int) -> int:
+    """In rows."""
+    return min(_BUFFER_ROWS, _BUFFER_VALUES // width)
+
+
 def pad(array: np.ndarray, size: int) -> np.ndarray:
     """`array` lengthened to `size` rows by repeating it, so that one compiled program serves."""
     return array if len(array) == size else array[np.arange(size) % len(array)]
@@ -77,6 +100,8 @@ class Rows:
     missing: bool = False
     """Whether NaN marks a missing entry instead of a fault."""
     endless: bool = False
+    layout: Layout | None = None
+    """What the rows were read by."""
     surveyed: Any = None
     """A survey that has been made already, which saves a pass."""
 
@@ -120,11 +145,47 @@ class Rows:
             for start, chunk in zip(range(0, count, size), self.read(size, None), strict=False):
                 yield chunk.select(slice(count - start))
 
-        return Rows(self.shape, read, missing=self.missing)
+        return Rows(self.shape, read, missing=self.missing, layout=self.layout)
+
+    def gathered(self, count: int) -> "Rows":
+        """A table of up to `count` rows: spread over the data if it can seek, and otherwise the first."""
+        if self.count and self.select:
+            table = self.select(np.linspace(0, self.count - 1, min(count, self.count)).astype(int))
+        else:
+            table = join(list(self.first(count).chunks()))
+        return Rows.from_table(table, self.shape, missing=self.missing)
+
+    def hold_out(self, held: int, count: int, sample: Chunk, rng: np.random.Generator) -> tuple["Rows", "Rows"]:
+        """The rest, and a table of about `held` of the `count` rows. A stream gives those of its `sample`."""
+        if select := self.select:
+            chosen, rest = map(np.sort, np.split(rng.permutation(count), [held]))
+            training = Rows.seekable(self.shape, len(rest), lambda index: select(rest[index]), missing=self.missing)
+            training = training if self.table is None else training.gathered(len(rest))
+            return training, Rows.from_table(select(chosen), self.shape, missing=self.missing)
+        # A stream may come in another order each time, so its rows are told apart by their values.
+        mixer = rng.integers(2**63, size=math.prod(self.shape), dtype="uint64")
+
+        def tickets(chunk: Chunk) -> np.ndarray:
+            return (np.nan_to_num(chunk.x).astype("float32").view("uint32") * mixer).sum(axis=1) * mixer[0] / 2.0**64
+
+        drawn = tickets(sample)
+        limit = np.quantile(drawn, min(held / len(drawn), 0.1), method="lower")
+        if (drawn <= limit).mean() > 0.5:  # too few distinct rows to spare any
+            return self, Rows.from_table(sample, self.shape, missing=self.missing).gathered(held)
+
+        def read(size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
+            return rechunk((chunk.select(tickets(chunk) > limit) for chunk in self.read(size, rng)), size)
+
+        held_out = Rows.from_table(sample.select(drawn <= limit), self.shape, missing=self.missing)
+        return dataclasses.replace(self, read=read), held_out
 
     def transformed(self, function: Callable[[Chunk], Chunk], width: int | None = None) -> "Rows":
         """`function` of each chunk: computed now if the result fits, otherwise on every pass."""
-        rows = self if width is None else dataclasses.replace(self, shape=(width,), missing=False, surveyed=None)
+        rows = (
+            self
+            if width is None
+            else dataclasses.replace(self, shape=(width,), missing=False, layout=None, surveyed=None)
+        )
         table, select = self.table, self.select
         if table is not None and len(table.x) * math.prod(rows.shape) * table.x.itemsize <= RESIDENT_BYTES:
             table = function(table)

@@ -13,6 +13,7 @@ import scipy.sparse
 
 from keras_dbn import settings
 from keras_dbn.data import checks, rows
+from keras_dbn.data.layout import Layout, column_names, find_origin
 from keras_dbn.data.rows import Chunk, Rows
 
 _FEATURE_KEYS = ("image", "features", "x")
@@ -29,15 +30,17 @@ class Reader:
     """Turns the user's data into `Rows` for one model."""
 
     dtype: str
-    expected_shape: tuple[int, ...] | None = None
-    """Settles whether a dataset is batched, where its shapes do not."""
+    layout: Layout | None = None
+    """The model's, if it is built. Its shape also settles whether a dataset is batched."""
     takes_targets: bool = False
     """Whether a `y` as wide as `x` is the reconstruction target. Any other `y` is labels, and unused."""
+    finds_origin: bool = False
+    """Whether the model can take on an origin that the data suggests."""
 
     def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
         if isinstance(x, Rows):
             return x
-        if x is None or isinstance(x, str | os.PathLike | Mapping):
+        if not isinstance(x, np.ndarray) and (x is None or isinstance(x, str | os.PathLike | Mapping)):
             raise ValueError(
                 f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
                 "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
@@ -73,21 +76,38 @@ class Reader:
         x, y, weight, observed = data
         if validation is not None or not split:
             training = self.read(*data)
-            return training, None if validation is None else self.read_packed(validation, training.missing)
+            return training, None if validation is None else self._like(training).read_packed(
+                validation, training.missing
+            )
         if is_stream(x):
             raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
-        x = checks.as_array(x)
-        checks.check_has_rows(x.shape)
+        x, layout = self._array(x)
+        y, observed = layout.arranged(y), layout.arranged(observed)
+        reader = dataclasses.replace(self, layout=layout, finds_origin=False)
         cut = math.floor(x.shape[0] * (1 - settings.check_between("validation_split", split, 0, 1)))
         if not 0 < cut < x.shape[0]:
             raise ValueError(f"`validation_split={split}` of {x.shape[0]} rows leaves one side empty.")
         if observed is not None and not isinstance(observed, str):
             observed = checks.as_mask(observed, x.shape)
         training, held_out = (
-            self.read(*(one if one is None or isinstance(one, str) else one[side] for one in (x, y, weight, observed)))
+            reader.read(
+                *(one if one is None or isinstance(one, str) else one[side] for one in (x, y, weight, observed))
+            )
             for side in (slice(cut), slice(cut, None))
         )
         return training, held_out
+
+    def _like(self, training: Rows) -> "Reader":
+        return dataclasses.replace(self, layout=training.layout, finds_origin=False)
+
+    def _array(self, given: Any) -> tuple[Any, Layout]:
+        """The values in the model's column order, and the layout to read them by."""
+        known = self.layout or Layout(())
+        x = checks.as_array(known.arranged(given))
+        checks.check_has_rows(x.shape)
+        origin = find_origin(x, self.dtype) if self.finds_origin else known.origin
+        fits = origin is None or origin.size == math.prod(x.shape[1:])  # if not, the width check will say so
+        return x, Layout(x.shape[1:], known.columns or column_names(given), origin if fits else None)
 
     def _targets(self, x: Any, y: Any) -> Any:
         if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):
@@ -96,26 +116,32 @@ class Reader:
         if shape[:1] != x.shape[:1]:
             raise ValueError(f"`x` has {x.shape[0]} rows but `y` has shape {shape}. Give one `y` for each row.")
         is_target = len(shape) > 1 and math.prod(shape) == math.prod(x.shape)
-        return checks.as_array(y, "y") if is_target else None
+        if not is_target:
+            return None
+        y = checks.as_array(y, "y")
+        checks.check_not_labels(x, y)
+        return y
 
-    def _flat(self, x: Any) -> np.ndarray:
-        x = x.toarray() if scipy.sparse.issparse(x) else x
+    def _flat(self, x: Any, layout: Layout) -> np.ndarray:
+        x = x if isinstance(x, np.ndarray) else x.toarray()
+        x = x.reshape(len(x), math.prod(x.shape[1:]))
+        if layout.origin is None and x.dtype == self.dtype:
+            return np.ascontiguousarray(x)
         with np.errstate(over="ignore"):  # the value checks report it
-            return np.asarray(x, self.dtype, order="C").reshape(len(x), math.prod(x.shape[1:]))
+            return np.asarray(x if layout.origin is None else x - layout.origin.astype("float64"), self.dtype, "C")
 
-    def _chunk(self, x: Any, y: Any, weight: np.ndarray | None) -> Chunk:
+    def _chunk(self, layout: Layout, x: Any, y: Any, weight: np.ndarray | None) -> Chunk:
         weight = np.ones(x.shape[0], self.dtype) if weight is None else weight.astype(self.dtype)
-        return Chunk(self._flat(x), None if y is None else self._flat(y), weight)
+        return Chunk(self._flat(x, layout), None if y is None else self._flat(y, layout), weight)
 
     def _from_arrays(self, given: Any, y: Any, weight: Any, observed: Any, missing: bool) -> Rows:
-        x = checks.as_array(given)
-        checks.check_has_rows(x.shape)
-        y = None if y is given else self._targets(x, y)
+        x, layout = self._array(given)
+        y = None if y is given else self._targets(x, layout.arranged(y))
         weight = None if weight is None else checks.as_weights(weight, x.shape[0])
-        mask = None if observed is None else checks.as_mask(observed, x.shape)
+        mask = None if observed is None else checks.as_mask(layout.arranged(observed), x.shape)
 
         def select(index: slice | np.ndarray) -> Chunk:
-            chunk = self._chunk(*(None if one is None else one[index] for one in (x, y, weight)))
+            chunk = self._chunk(layout, *(None if one is None else one[index] for one in (x, y, weight)))
             if mask is None:
                 return chunk
             known = mask[index].reshape(chunk.x.shape)
@@ -124,8 +150,8 @@ class Reader:
 
         size = math.prod(x.shape) * np.dtype(self.dtype).itemsize
         if size <= rows.RESIDENT_BYTES and not isinstance(x, np.memmap):
-            return Rows.from_table(select(slice(None)), x.shape[1:], missing=missing)
-        return Rows.seekable(x.shape[1:], x.shape[0], select, missing=missing)
+            return Rows.from_table(select(slice(None)), x.shape[1:], missing=missing, layout=layout)
+        return Rows.seekable(x.shape[1:], x.shape[0], select, missing=missing, layout=layout)
 
     def _from_batches(self, open_batches: Callable[[int | None], Iterable[Any]], fresh: bool = False) -> Rows:
         """`open_batches` is told the chunk size that will be asked for, or None for the source's own.
@@ -135,21 +161,22 @@ class Reader:
         first = next(iter(open_batches(None)), None)
         if first is None:
             raise ValueError("The dataset is empty. Pass one that yields at least one batch of rows.")
-        batch_shape = checks.as_array(_unpack_batch(first)[0]).shape
-        checks.check_has_rows(batch_shape)
+        first, layout = self._array(_unpack_batch(first)[0])
+        batch_shape = first.shape
 
         def convert(batch: Any) -> Chunk:
             x, y, weight = _unpack_batch(batch)
-            x = checks.as_array(x)
+            x = checks.as_array(layout.arranged(x))
             checks.check_width(x.shape[1:], batch_shape[1:], "the dataset's first batch")
             weight = None if weight is None else checks.as_weights(weight, x.shape[0])
-            chunk = self._chunk(x, self._targets(x, y), weight)
+            chunk = self._chunk(layout, x, self._targets(x, layout.arranged(y)), weight)
             return chunk if fresh else chunk.map(np.copy)
 
         return Rows(
             batch_shape[1:],
             lambda size, _: rows.rechunk(map(convert, open_batches(size)), size),
             batch_size=batch_shape[0],
+            layout=layout,
         )
 
     def _from_tf_data(self, dataset: Any) -> Rows:
@@ -181,8 +208,8 @@ class Reader:
         leading = [leaf.shape[:1] for leaf in keras.tree.flatten(spec) if hasattr(leaf, "shape")]
         if any(size != shape[:1] for size in leading):
             return False
-        if self.expected_shape is not None:
-            return shape[1:].num_elements() in (None, math.prod(self.expected_shape))
+        if self.layout is not None:
+            return shape[1:].num_elements() in (None, math.prod(self.layout.shape))
         if any(len(getattr(leaf, "shape", ())) == 1 for leaf in keras.tree.flatten(spec)):
             return True  # a label for each row
         raise ValueError(

@@ -6,58 +6,92 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_dbn.data import checks
-from keras_dbn.data.rows import Rows
+from keras_dbn.data.rows import Chunk, Rows, join
 
-_EXAMPLES = 100
+_SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 20_000
 
 
 class Survey(NamedTuple):
-    """What one pass over the data shows of the targets. `mean` and `spread` are weighted, for each feature."""
+    """Of the targets. `mean` and `spread` are weighted, for each feature."""
 
     num_rows: int
-    low: float
-    high: float
+    shape: tuple[int, ...]
+    lows: np.ndarray
+    highs: np.ndarray
     mean: np.ndarray
     spread: np.ndarray
-    examples: np.ndarray
-    """The first few rows."""
+    sample: Chunk
+    """Rows from all over the data; all of them if it is small."""
+
+    @property
+    def low(self) -> float:
+        return float(np.fmin.reduce(self.lows))
+
+    @property
+    def high(self) -> float:
+        return float(np.fmax.reduce(self.highs))
+
+    def typical(self, count: int = _SAMPLE_ROWS) -> np.ndarray:
+        """Up to `count` targets that have weight, with the mean in any gap."""
+        x, y, weight = self.sample
+        chosen = np.flatnonzero(weight > 0)
+        chosen = chosen if len(chosen) <= count else np.random.default_rng(0).choice(chosen, count, replace=False)
+        rows = (x if y is None else y)[chosen]
+        return np.where(np.isnan(rows), self.mean.astype(rows.dtype), rows)
 
 
 def survey_of(rows: Rows, limit: int | None = None) -> Survey:
     """Reads the data once, or `limit` rows of a stream, and refuses NaN and infinity."""
     if rows.surveyed:
         return rows.surveyed
-    count, low, high = 0, math.inf, -math.inf
-    total, mean, squares = np.zeros((3, math.prod(rows.shape)))
-    for given, target, weight in (rows.first(limit) if limit and rows.count is None else rows).chunks():
-        x = given if target is None else target
-        extremes = checks.finite_range(x, rows.missing)
-        if not count:
-            examples = given[:_EXAMPLES].copy()
-        count, low, high = count + len(x), min(low, extremes[0]), max(high, extremes[1])
-        added, chunk_mean, chunk_squares = _moments(x, weight, rows.missing)
+    width, count = math.prod(rows.shape), 0
+    room = int(np.clip(_SAMPLE_VALUES // width, 100, _SAMPLE_ROWS))
+    total, mean, squares = np.zeros((3, width))
+    lows = highs = np.full(width, np.nan)
+    kept: list[tuple[Chunk, np.ndarray]] = []
+    rng, kept_share = np.random.default_rng(0), 1.0
+    for chunk in (rows.first(limit) if limit and rows.count is None else rows).chunks():
+        x = chunk.x if chunk.y is None else chunk.y
+        smallest, largest = (np.fmin, np.fmax) if rows.missing else (np.minimum, np.maximum)
+        extremes = np.stack([smallest.reduce(x), largest.reduce(x)])
+        checks.finite_range(extremes, rows.missing)
+        count, lows, highs = count + len(x), np.fmin(lows, extremes[0]), np.fmax(highs, extremes[1])
+
+        added, chunk_mean, chunk_squares = _moments(x, chunk.weight, rows.missing)
         total = total + added
         share = added / np.where(total > 0, total, 1)
         squares = squares + chunk_squares + (chunk_mean - mean) ** 2 * (total - added) * share
         mean = mean + (chunk_mean - mean) * share
+
+        # Each row draws a ticket, and stays while that is low enough. Halving keeps the work linear.
+        kept.append(_below(chunk, rng.random(len(x)), kept_share))
+        while count * kept_share > room:
+            kept_share /= 2
+            kept = [_below(join([one for one, _ in kept]), np.concatenate([t for _, t in kept]), kept_share)]
     if not total.any():
         raise ValueError(
             f"There is nothing to learn from: the data gave {count} rows, and none has an observed "
             "value with a weight above zero. Check the data, `sample_weight` and `observed`."
         )
-    return Survey(count, low, high, mean, np.sqrt(squares / np.where(total > 0, total, 1)), examples)
+    spread = np.sqrt(squares / np.where(total > 0, total, 1))
+    return Survey(count, rows.shape, lows, highs, mean, spread, join([one for one, _ in kept]))
+
+
+def _below(chunk: Chunk, tickets: np.ndarray, limit: float) -> tuple[Chunk, np.ndarray]:
+    chosen = slice(None) if limit == 1 else tickets < limit
+    return chunk.select(chosen), tickets[chosen]
 
 
 def _moments(x: np.ndarray, weight: np.ndarray, missing: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each feature's total weight, mean and weighted sum of squared deviations."""
-    x = x.astype("float64")
+    x, weight = x.astype("float64"), weight.astype("float64")
     absent = np.isnan(x) if missing else None
     if absent is not None:
         x[absent] = 0
-    total = weight.sum(dtype="float64") if absent is None else weight.astype("float64") @ ~absent
+    total = weight.sum() if absent is None else weight @ ~absent
     # einsum, since a BLAS product would leave threads spinning against the backend's.
-    mean = np.einsum("n,nf->f", weight.astype("float64"), x) / np.where(total > 0, total, 1)
+    mean = np.einsum("n,nf->f", weight, x) / np.where(total > 0, total, 1)
     x -= mean
     if absent is not None:
         x[absent] = 0
-    return total, mean, np.einsum("n,nf->f", weight.astype("float64"), np.square(x, out=x))
+    return total, mean, np.einsum("n,nf->f", weight, np.square(x, out=x))

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import keras
-
 from keras_dbn import settings
 from keras_dbn import units as unit_types
 from keras_dbn.layers.pretrainable import Pretrainable
-from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
+from keras_dbn.training.defaults import LAYER_EPSILON
 from keras_dbn.training.reconstruction import Reconstruction
+from keras_dbn.units import Units
 
 
 @settings.register
@@ -26,7 +25,7 @@ class DenoisingDense(Pretrainable):
         corruption: "masking", "salt_and_pepper", "gaussian", an object from `keras_dbn.corruption`, or None.
         activation: "sigmoid", "tanh", "relu", "linear" or a unit type.
         visible: The input's unit type, which sets the loss. "auto" looks at the data in the first `fit`:
-            cross-entropy if it lies in [0, 1], otherwise squared error on standardised columns.
+            cross-entropy if it looks like bits or ink, otherwise squared error on standardised values.
         sparsity: A target for the mean activity of each sigmoid unit.
         sparsity_cost: How hard units are pushed towards that target.
         seed: Fixes the starting weights, the shuffling and the noise.
@@ -58,8 +57,12 @@ class DenoisingDense(Pretrainable):
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
         return Reconstruction(measures=measures, loss=loss, **self._rule_settings())
 
-    def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(0.01, kernel_decay=0.1, beta_2=0.99, epsilon=LAYER_EPSILON)
+    def _optimizer_settings(self) -> dict[str, float]:
+        return {"kernel_decay": 0.1, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
+
+    def _stack_on(self, below: Units) -> None:
+        if below == unit_types.Bernoulli():
+            self.visible = below
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

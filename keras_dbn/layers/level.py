@@ -12,11 +12,13 @@ from keras_dbn import settings
 from keras_dbn import units as unit_types
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.couplings import Coupling, Dense
+from keras_dbn.data.layout import Layout
 from keras_dbn.data.survey import Survey
 from keras_dbn.machine import Machine
 from keras_dbn.settings import Setting, optional
 from keras_dbn.units import Units, auto
 
+MOST_WEIGHTS = 2**30
 _WEIGHT_OPTIONS = [
     f"{weight}_{option}" for option in ("initializer", "regularizer", "constraint") for weight in ("kernel", "bias")
 ]
@@ -34,9 +36,10 @@ class Level(keras.Layer):
     bias_regularizer: Any = Setting(keras.regularizers.get, fixed=True)
     kernel_constraint: Any = Setting(keras.constraints.get, fixed=True)
     bias_constraint: Any = Setting(keras.constraints.get, fixed=True)
+    columns: Any = Setting(optional(tuple))
 
     def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name, None) for name in _WEIGHT_OPTIONS}
+        options = {name: kwargs.pop(name, None) for name in (*_WEIGHT_OPTIONS, "columns")}
         super().__init__(**kwargs)
         for name, value in options.items():
             setattr(self, name, value)
@@ -57,6 +60,11 @@ class Level(keras.Layer):
             raise ValueError(f"`{self.name}` needs a batch axis, then axes of known size. Received: {input_shape}")
         width = math.prod(input_shape[1:])
         self.visible.check_width(width)
+        if width * self.units > MOST_WEIGHTS:
+            raise ValueError(
+                f"`{self.name}` would have {width:,} x {self.units:,} weights, and the limit is {MOST_WEIGHTS:,}. "
+                "Use fewer units or features."
+            )
         self._row_shape = tuple(map(int, input_shape[1:]))
         shape, learned = self._coupling().kernel_shape(self.row_shape, self.units), []
 
@@ -94,6 +102,14 @@ class Level(keras.Layer):
     def _read_visible(self, name: str) -> np.ndarray:
         return backend.to_numpy(getattr(self, f"visible_{name}"))
 
+    def _layout(self) -> Layout:
+        origin = self._read_visible("origin") if isinstance(self.visible, unit_types.Distant) else None
+        return Layout(self.row_shape, self.columns and tuple(self.columns), origin if np.any(origin) else None)
+
+    def _origin(self) -> Tensor:
+        """What a tensor must lose on its way in and gain on its way out. For other data, `_layout` does that."""
+        return self.visible_origin.value if isinstance(self.visible, unit_types.Distant) else None
+
     def _learned(self) -> dict[str, keras.Variable]:
         """The weights that training changes unless they are frozen."""
         return {name: getattr(self, name) for name in self._learned_names}
@@ -117,22 +133,51 @@ class Level(keras.Layer):
         starts += [("bias", 0)] * (self.bias_initializer is None)
         return not self.built or all((self._read_visible(name) == initial).all() for name, initial in starts)
 
-    def _units_for(self, survey: Survey) -> Units:
-        """What `input_units` will be after `_adapt_to`."""
-        return auto.choose(survey) if self.visible == unit_types.Auto() and self._is_new() else self.input_units
+    def _takes_origin(self) -> bool:
+        kind = unit_types.Distant if self.built else unit_types.Gaussian
+        return isinstance(self.visible, kind) and self.trainable and self._is_new()
 
-    def _adapt_to(self, survey: Survey) -> None:
-        if not self.trainable or not self._is_new():
-            return
-        for name, value in self.visible.start(survey).items():
-            if name != "bias" or (self.bias_initializer is None and self.visible_bias.trainable):
-                getattr(self, f"visible_{name}").assign(value)
+    def _units_for(self, survey: Survey, layout: Layout) -> Units:
+        """For a level that is new."""
+        if layout.origin is not None:
+            return unit_types.Distant()
+        if self.visible == unit_types.Auto():
+            return auto.choose(survey)
+        initial = {parameter.name: np.full(1, parameter.initial) for parameter in self.visible.parameters}
+        return self.visible.settled(self._read_visible if self.built else initial.__getitem__)
+
+    def _settle(self, units: Units) -> None:
+        """Called before `build` with the units that the data needs. `Auto` covers them all."""
+        if self.visible != unit_types.Auto():
+            self.visible = units
+
+    def _stack_on(self, below: Units) -> None:
+        """Called on a level with `Auto` units, before `build`, with the hidden units of the one below."""
+
+    def _weighs_features_alike(self) -> bool:
+        """Whether real values that share a unit should keep their relative sizes."""
+        return self.visible == unit_types.Auto()
+
+    def _starting_values(self, units: Units, survey: Survey, layout: Layout) -> Units:
+        values = units.start(survey) | ({} if layout.origin is None else {"origin": layout.origin})
+        if units.bounds is None and self._weighs_features_alike() and auto.shares_one_unit(survey):
+            values["scale"] = auto.one_scale(survey)
+        return units.at(values)
+
+    def _assign_visible(self, units: Units) -> None:
+        """Sets the parameters that `units` has values for."""
+        values = dict(units.values) | ({"is_real": units.bounds is None} if self.visible == unit_types.Auto() else {})
+        for name, value in values.items():
+            weight = getattr(self, f"visible_{name}")
+            if name != "bias" or (self.bias_initializer is None and weight.trainable):
+                weight.assign(np.broadcast_to(backend.to_numpy(value), weight.shape).astype(weight.dtype))
 
     # Saving. Weights are stored by name, so a file does not depend on the order they were made in.
 
     def _level_config(self) -> dict[str, Any]:
         names = [*_WEIGHT_OPTIONS, "activity_regularizer", "units", "visible", "hidden"]
-        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+        config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+        return config | {"columns": self.columns and list(self.columns)}
 
     def _save_weights_to(self, store: Any) -> None:
         for weight in self.weights:
@@ -143,8 +188,9 @@ class Level(keras.Layer):
         own = {weight.name: weight for weight in self.weights}
         if self.visible == unit_types.Auto():
             values = {f"visible_{name}": initial for name, initial, *_ in self.visible.parameters} | (
-                {"visible_is_real": "visible_offset" in values} | values
+                {"visible_is_real": "visible_log_std" in values} | values
             )
+        values = {name: 0 for name in own if name.startswith("linear_")} | values
         if set(values) != set(own):
             raise ValueError(
                 f"`{self.name}` has the weights {sorted(own)}, but was given {sorted(values)}. "
@@ -154,7 +200,11 @@ class Level(keras.Layer):
             weight.assign(values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name])))
 
     def _load_weights_from(self, store: Any) -> None:
-        names = [name for name in store.keys() if name.endswith("kernel") or name.startswith(("visible_", "hidden_"))]  # noqa: SIM118
+        names = [
+            name
+            for name in store.keys()
+            if name.endswith("kernel") or name.startswith(("visible_", "hidden_", "linear_"))
+        ]
         values = {name: np.asarray(store[name]) for name in names if not name.endswith("_mean")}
         if "real_valued" in store.keys() and not np.asarray(store["real_valued"]):  # noqa: SIM118
             # Format 1 gave some levels of bounded units a scaling that they never used.

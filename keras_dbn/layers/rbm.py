@@ -1,22 +1,32 @@
 """The restricted Boltzmann machine."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
-from keras_dbn import chains, samplers, settings
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.data.rows import pad
+from keras_dbn import annealing, chains, samplers, settings
+from keras_dbn.backend import Tensor, backend, noise
+from keras_dbn.data.rows import Rows, pad
+from keras_dbn.data.survey import Survey
 from keras_dbn.layers.pretrainable import Pretrainable
-from keras_dbn.machine import Machine
+from keras_dbn.machine import Machine, Stack
 from keras_dbn.settings import Setting
 from keras_dbn.training.contrastive import Contrastive, with_base
-from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
+from keras_dbn.training.defaults import LAYER_EPSILON
+from keras_dbn.training.mixing import MixingWatch
+from keras_dbn.units import Auto, Gaussian, Units
 
 # One chain tends to stay with its first guess, so a mean needs several.
 _CHAINS_FOR_MEAN = 10
+MOST_SAMPLED_VALUES = 2**30
+# Shares of modes are as exact as the population is large, which small models can afford.
+_POPULATION_WEIGHTS, _LARGEST_POPULATION = 2**26, 4096
+_JUDGING_CHAINS, _JUDGING_STEPS = 32, 3000
+_STRONGEST_FIRST_DECAY = 1.5
 
 
 @settings.register
@@ -31,9 +41,11 @@ class RBMLayer(Pretrainable):
 
     Args:
         units: The number of hidden units.
-        visible: "bernoulli", "gaussian", "spin" or an object from `keras_dbn.units`.
-        hidden: Any of those, or "relu".
-        sampler: "cd", "pcd", "pt" or an object from `keras_dbn.samplers`. By default "pcd", or "cd" with `corruption`.
+        visible: "bernoulli", "gaussian", "spin" or an object from `keras_dbn.units`. "auto" is replaced by what
+            suits the data of the first `fit`; by "bernoulli" if the layer is built before that.
+        hidden: Any of those types, or "relu".
+        sampler: "auto", "cd", "pcd", "pt" or an object from `keras_dbn.samplers`. By default "auto", which is PCD
+            that turns to tempering if it must; or "cd" with `corruption`.
         centered: Take the gradient around the units' running means. The saved parameters mean the same.
         corruption: If given, CD chains start from corrupted rows, so the model learns to lead them back to clean ones.
         sparsity: A target for the mean activity of each Bernoulli hidden unit.
@@ -47,11 +59,12 @@ class RBMLayer(Pretrainable):
 
     sampler: Any = Setting(samplers.get)
     learn_variance: Any = Setting(bool, fixed=True)
+    _first_round_updates = 2000
 
     def __init__(
         self,
         units: int,
-        visible: Any = "bernoulli",
+        visible: Any = "auto",
         hidden: Any = "bernoulli",
         sampler: Any = None,
         *,
@@ -63,15 +76,27 @@ class RBMLayer(Pretrainable):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if visible == "auto":
-            raise ValueError('An RBM needs its unit type: `visible="bernoulli"`, "gaussian" or "spin".')
         super().__init__(units, visible, hidden, centered=centered, corruption=corruption, seed=seed, **kwargs)
         self.sparsity, self.sparsity_cost, self.learn_variance = sparsity, sparsity_cost, learn_variance
-        self.sampler = sampler or ("cd" if self.corruption else "pcd")
+        self.sampler = sampler or ("cd" if self.corruption else "auto")
         self._rule()
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
+        if self.visible == Auto():
+            self.visible = "bernoulli"
         self._build_level(input_shape, self.learn_variance)
+
+    def _settle(self, units: Units) -> None:
+        rate, self.visible = self._peak_rate(), units
+        is_default = self.optimizer is not None and self._trainer.has_default_optimizer()
+        if is_default and np.float32(rate) == backend.to_numpy(self.optimizer.learning_rate):
+            self.optimizer.learning_rate = self._peak_rate()
+
+    def _stack_on(self, below: Units) -> None:
+        self._settle(below if below.bounds else Gaussian())
+
+    def _weighs_features_alike(self) -> bool:
+        return super()._weighs_features_alike() and not self.learn_variance
 
     # Training.
 
@@ -90,22 +115,54 @@ class RBMLayer(Pretrainable):
             raise ValueError(f'`corruption` changes where chains start, and {sampler} never restarts. Use "cd".')
         if sampler.persistent_chains % devices:
             raise ValueError(f"`num_chains` must be a multiple of the {devices} devices. Received: {sampler}")
-        learns = self.learn_variance and bool(self.visible.parameters)
+        if isinstance(sampler, samplers.Adaptive) and "tempering" in self._trainer.notes:
+            sampler = sampler.tempered(devices)
+        learns = self.learn_variance and any(parameter.learned for parameter in self.visible.parameters)
         return Contrastive(sampler=sampler, learn_parameters=learns, measures=measures, **self._rule_settings())
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def _peak_rate(self) -> float:
         # A weight's effect grows with the range of the units at its two ends.
-        ranges = [
-            2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in (self.visible, self.hidden)
-        ]
-        return DecayingAdam(
-            0.01 / math.prod(ranges), warmup=0.02, kernel_decay=0.02, beta_1=0.5, beta_2=0.99, epsilon=LAYER_EPSILON
+        sides = [side for side in (self.visible, self.hidden) if side != Auto()]
+        return 0.01 / math.prod(2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in sides)
+
+    def _optimizer_settings(self) -> dict[str, float]:
+        return {"warmup": 0.02, "kernel_decay": 0.02, "beta_1": 0.5, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
+
+    def _is_generative(self) -> bool:
+        """Whether training aims at the likelihood. CD, and units with no energy, aim at features."""
+        is_normalizable = self.hidden.has_energy and (self.visible.bounds or self.hidden.bounds)
+        return bool(self.sampler.persistent_chains and is_normalizable)
+
+    def _before_first_update(self, survey: Survey) -> None:
+        if self._is_generative():
+            # Chance correlations between features grow with their number over that of the rows.
+            self._trainer.kernel_decay = min(len(survey.mean) / survey.num_rows, _STRONGEST_FIRST_DECAY)
+
+    def _guards(self, survey: Survey) -> list[Any]:
+        return (
+            [MixingWatch(self, survey)] if self._is_generative() and isinstance(self.sampler, samplers.Adaptive) else []
         )
+
+    def _held_out_score(self, rows: Rows) -> float:
+        """The likelihood by the less flattering direction of a short annealing."""
+        if not self._is_generative() or rows.missing or rows.table is None:
+            return super()._held_out_score(rows)
+        machine = self._generator().at_full_precision()
+        v = backend.to_numpy(machine.visible.standardize(ops.convert_to_tensor(rows.table.x)))
+        estimate = annealing.log_partition(machine, pad(v, _JUDGING_CHAINS), _JUDGING_STEPS, noise.make_key(0))
+        energy = np.average(backend.to_numpy(annealing.free_energy(machine, v)), weights=rows.table.weight + 1e-30)
+        return float(-energy - machine.visible.log_jacobian()) - max(estimate.forward, estimate.reverse)
+
+    def _least_gain(self, score: float) -> float:
+        return 0.0 if self._is_generative() else super()._least_gain(score)
 
     # Using the model.
 
-    def _computations(self) -> tuple[str, ...]:
-        return super()._computations() + ("free_energy",) * self.hidden.has_energy
+    def _computations(self) -> dict[str, Callable[[Stack, Tensor], Tensor]]:
+        return super()._computations() | ({"free_energy": Stack.free_energy} if self.hidden.has_energy else {})
+
+    def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
+        return stack.energy_anomalies(x) if self.hidden.has_energy else stack.error_anomalies(x)
 
     def free_energy(self, x: Any) -> Any:
         """F(x) for each row, where p(x) = exp(-F(x)) / Z. Unusual rows score high."""
@@ -123,11 +180,11 @@ class RBMLayer(Pretrainable):
         state = self._trainer.state
         if not self.sampler.persistent_chains or not state.step_count():
             return chains.from_base_rates(self._generator(), count, key)
-        return pad(backend.to_numpy(self.sampler.positions(state.values())), count)
+        return pad(backend.to_numpy(self._rule().sampler.positions(state.values())), count)
 
     def _sampling_key(self, seed: int | None) -> np.ndarray:
         self._require_built()
-        return self._trainer.state.sampling_key(seed)
+        return self._trainer.state.sampling_key(seed, self.seed is not None)
 
     def sample(
         self,
@@ -139,27 +196,42 @@ class RBMLayer(Pretrainable):
         mean: bool = False,
         seed: int | None = None,
     ) -> np.ndarray:
-        """Draws rows from the model, one from each of `num_samples` chains. The model does not change.
+        """Draws rows from the model. The model does not change.
+
+        By default a population of chains is annealed from independent units, so that each mode gets its share.
+        With `sampler` or `start`, each row comes from one plain chain instead.
 
         Args:
             num_samples: How many rows to draw.
             steps: Gibbs steps for each chain.
-            sampler: "pt" or a `ParallelTempering` to temper. By default, the layer's own sampler.
-            start: Rows to start the chains at, used in turn. By default they start at the training chains.
+            sampler: "pcd" for Gibbs sampling, "pt" or a `ParallelTempering` to temper. Without `start`, chains
+                start where training left its own.
+            start: Rows to start the chains at, used in turn.
             mean: Return the last step's visible means, which make smoother pictures.
-            seed: Fixes this call. Without it, each call continues the layer's own sequence.
+            seed: Fixes this call. Without it, a seeded layer continues its own sequence.
         """
-        settings.check_count("num_samples", num_samples)
+        key, machine = self._sampling_key(seed), self._generator()
+        check_sample_size(num_samples, [self])
         settings.check_count("steps", steps)
-        sampler = self.sampler if sampler is None else self._suited(samplers.get(sampler))
-        key = self._sampling_key(seed)
-        if start is None:
-            h = self._starting_states(num_samples, key)
-        else:
-            rows = pad(next(self._inference.read(start).read(num_samples, None)).x, num_samples)
-            h = chains.from_data(self._generator(), rows, key)
-        x = chains.draw(self._generator(), sampler, h, backend.trip_count(steps - 1), mean, key)
-        return backend.to_numpy(x).reshape(num_samples, *self.row_shape)
+        anneals = sampler is None and start is None and self.hidden.has_energy
+        sampler = samplers.PCD() if anneals else self._suited(samplers.get(sampler or self.sampler))
+        starts = None if start is None else next(self._inference.read(start).read(num_samples, None)).x
+        size = math.ceil(num_samples / math.ceil(num_samples / _LARGEST_POPULATION))
+        if anneals:
+            size = max(size, int(np.clip(_POPULATION_WEIGHTS // math.prod(self.kernel.shape), 200, 2000)))
+        drawn, annealed = np.empty((num_samples, machine.widths[0]), self.variable_dtype), anneals * (steps * 3 // 4)
+        for first in range(0, num_samples, size):
+            key = noise.make_key(*key.astype("uint32").tolist()) if first else key
+            if anneals:
+                h = chains.from_states(machine, annealing.population(machine, size, annealed, key), key)
+            elif starts is None:
+                h = self._starting_states(size, key)
+            else:
+                x = ops.convert_to_tensor(starts[(first + np.arange(size)) % len(starts)])
+                h = chains.from_states(machine, machine.visible.standardize(x), key)
+            x = chains.draw(machine, sampler, h, backend.trip_count(steps - 1 - annealed), mean, key)
+            drawn[first : first + size] = backend.to_numpy(x)[: num_samples - first]
+        return self._layout().restore(drawn)
 
     def impute(
         self,
@@ -183,17 +255,27 @@ class RBMLayer(Pretrainable):
         settings.check_count("steps", steps)
         copies = _CHAINS_FOR_MEAN if num_samples is None else settings.check_count("num_samples", num_samples)
         key, machine, filled = self._sampling_key(seed), self._generator(), []
-        rows, length = self._inference.read(x, slack=0, observed=observed), backend.trip_count(steps)
+        rows, length = self._inference.read(x, strict=True, observed=observed), backend.trip_count(steps)
         for number, chunk in enumerate(rows.chunks(max(1, 1024 // copies))):
+            check_sample_size((number + 1) * len(chunk.x) * (num_samples or 1), [self])
             repeated = np.repeat(chunk.x, copies, axis=0)
             guess = chains.complete(machine, repeated, length, num_samples is None, np.int32(number), key)
             guess = backend.to_numpy(guess).reshape(len(chunk.x), copies, -1)
             guess = guess.mean(axis=1, keepdims=True) if num_samples is None else guess
             filled.append(np.where(np.isnan(chunk.x[:, None]), guess, chunk.x[:, None]))
-        return np.concatenate(filled).reshape(-1, *([] if num_samples is None else [copies]), *self.row_shape)
+        return self._layout().restore(np.concatenate(filled)[:, 0 if num_samples is None else slice(None)])
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
             "sampler": keras.saving.serialize_keras_object(self.sampler),
             "learn_variance": self.learn_variance,
         }
+
+
+def check_sample_size(count: int, rbms: Sequence[RBMLayer]) -> None:
+    width = max(math.prod(rbm.row_shape) for rbm in rbms)
+    if settings.check_count("num_samples", count) * width > MOST_SAMPLED_VALUES:
+        raise ValueError(
+            f"{count:,} rows of {width} values are more than the {MOST_SAMPLED_VALUES:,} that one call returns. "
+            "Draw them in several calls."
+        )

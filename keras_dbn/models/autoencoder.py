@@ -4,16 +4,21 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import keras
-
 from keras_dbn import settings
+from keras_dbn.data.rows import Rows
+from keras_dbn.data.survey import Survey
 from keras_dbn.layers.level import Level
+from keras_dbn.machine import Stack
 from keras_dbn.models import stack, ties
 from keras_dbn.models.base import Model
 from keras_dbn.models.block import TiedDense
 from keras_dbn.models.halves import Half
-from keras_dbn.training.defaults import DecayingAdam
+from keras_dbn.models.linear_path import LinearGuard, fall_back_on_pca
+from keras_dbn.training import fitting
 from keras_dbn.training.reconstruction import Reconstruction
+from keras_dbn.units import Bernoulli, Distant, Gaussian, Rescaled
+
+_CHOICES = (Bernoulli(), Rescaled(), Gaussian(), Distant())
 
 
 class _SharedBlocks(tuple[TiedDense, ...]):
@@ -36,8 +41,8 @@ class UnrolledAutoencoder(Model):
     Args:
         layers: `RBMLayer`s, `DenoisingDense`s or widths. A width is a sigmoid layer, or linear at the top.
         tied: If False, the decoder gets its own kernels, which start as copies of the encoder's.
-        visible: The input's unit type when the first layer is a width. "auto" looks at the data in the
-            first `fit`: cross-entropy if it lies in [0, 1], otherwise squared error on standardised columns.
+        visible: The input's unit type when the first layer is a width. By default "auto", which looks at the data
+            in the first `fit`: cross-entropy if it looks like bits or ink, otherwise squared error.
         seed: Fixes the shuffling, the noise and any random starting weights.
         **kwargs: `centered` and `corruption` as in `DenoisingDense`, and Keras's `name` and `dtype`.
     """
@@ -50,7 +55,7 @@ class UnrolledAutoencoder(Model):
         self,
         layers: Iterable[int | Level],
         tied: bool = True,
-        visible: Any = "auto",
+        visible: Any = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -67,13 +72,22 @@ class UnrolledAutoencoder(Model):
 
     def _new_blocks(self, listed: list[Any], tied: bool, visible: Any) -> list[TiedDense]:
         blocks: list[TiedDense] = []
+        top = listed[-1]
+        code_width = top if isinstance(top, int) else top.units * (top.hidden == Gaussian())
         for index, layer in enumerate(listed):
-            seed = stack.layer_seed(self.seed, index)
+            seed, own = stack.layer_seed(self.seed, index), {"linear_width": 0 if index else code_width}
             if isinstance(layer, Level):
-                blocks.append(TiedDense.copy_of(layer, tied, seed))
+                keeps_choice = not index and visible == "auto" and layer.visible in _CHOICES
+                blocks.append(
+                    TiedDense.copy_of(layer, tied, seed, **own, **({"visible": "auto"} if keeps_choice else {}))
+                )
             else:
-                units = stack.units_for_width(blocks[-1] if blocks else None, visible, index == len(listed) - 1)
-                blocks.append(TiedDense(layer, *units, tied, seed, name=f"block_{index}", dtype=self.dtype_policy))
+                units = stack.units_for_width(
+                    blocks[-1] if blocks else None, visible or "auto", index == len(listed) - 1
+                )
+                blocks.append(
+                    TiedDense(layer, *units, tied, seed, **own, name=f"block_{index}", dtype=self.dtype_policy)
+                )
         stack.check_chain(blocks)
         return blocks
 
@@ -106,8 +120,36 @@ class UnrolledAutoencoder(Model):
     def _levels(self) -> Sequence[TiedDense]:
         return self.blocks
 
-    def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(0.01, kernel_decay=0.1, beta_2=0.99)
+    def _stack(self) -> Stack:
+        first = self.blocks[0]
+        linear = (first.linear_encoder.value, first.linear_decoder.value) if first.linear_width else None
+        return super()._stack()._replace(linear=linear)
+
+    def _optimizer_settings(self) -> dict[str, float]:
+        return {"kernel_decay": 0.1, "beta_2": 0.99}
+
+    def _competes_with_pca(self, survey: Survey) -> bool:
+        """Whether PCA solves the same problem, and the user has left every weight free."""
+        rule, learned = self._trainer.rule, self._trainer.learned_weights()
+        is_plain = not (rule.loss or rule.corruption or any(rule.activity_regularizers)) and survey.sample.y is None
+        is_free = all(weight.trainable and not (weight.regularizer or weight.constraint) for weight in learned)
+        return bool(self.blocks[0].linear_width) and is_plain and is_free
+
+    def _before_first_update(self, survey: Survey) -> None:
+        if self._guards(survey):
+            fall_back_on_pca(self, survey)
+
+    def _guards(self, survey: Survey) -> list[Any]:
+        return [LinearGuard(self, survey)] if self._competes_with_pca(survey) and not self.input_units.bounds else []
+
+    def _held_out_score(self, rows: Rows) -> float:
+        """Cross-entropy has a floor far above zero, which would hide gains."""
+        logs = fitting.evaluate(self, rows, None, None, 0, None)
+        return -logs["reconstruction_error" if self.input_units.bounds and not self._trainer.rule.loss else "loss"]
+
+    def _after_search(self, survey: Survey, held_out: Rows) -> None:
+        if self._competes_with_pca(survey) and held_out.table is not None:
+            fall_back_on_pca(self, survey, held_out.table.x)
 
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
         return Reconstruction(

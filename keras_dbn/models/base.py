@@ -1,7 +1,7 @@
 """The base of every public model: Keras's interface, handed on to collaborators."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -9,6 +9,8 @@ import numpy as np
 
 from keras_dbn import corruption as corruptions
 from keras_dbn.backend import Tensor, backend, noise
+from keras_dbn.data.rows import Rows
+from keras_dbn.data.survey import Survey
 from keras_dbn.machine import Stack
 from keras_dbn.models import files
 from keras_dbn.models.inference import Inference
@@ -32,6 +34,7 @@ class Model(keras.Model):
     _default_part: ClassVar[str] = "encode"
     _default_measures: ClassVar[tuple[str, ...]] = ("loss",)
     _largest_default_batch: ClassVar[int] = 100
+    _first_round_updates: ClassVar[int] = 1000
 
     def __init__(self, seed: int | None = None, centered: bool = True, corruption: Any = None, **kwargs: Any) -> None:
         # Only matrix products are rounded to the compute type; raw input must keep its precision.
@@ -51,12 +54,41 @@ class Model(keras.Model):
         """From the current settings. Raises if they, or these arguments of `compile`, do not go together."""
         raise NotImplementedError
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def _peak_rate(self) -> float:
+        return 0.01
+
+    def _optimizer_settings(self) -> dict[str, float]:
+        """The other arguments of the default `DecayingAdam`."""
         raise NotImplementedError
 
-    def _computations(self) -> tuple[str, ...]:
-        """The methods of `Stack` that `part` may name."""
-        return "encode", "decode", "reconstruct", "reconstruction_error"
+    def _computations(self) -> dict[str, Callable[[Stack, Tensor], Tensor]]:
+        """What `part` may name."""
+        own = {name: getattr(Stack, name) for name in ("encode", "decode", "reconstruct", "reconstruction_error")}
+        return own | {
+            "anomaly_score": lambda stack, x: keras.ops.sum(self._anomalies(stack, x), axis=1),
+            "anomaly_by_column": self._anomalies,
+        }
+
+    def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
+        return stack.error_anomalies(x)
+
+    def _before_first_update(self, survey: Survey) -> None:
+        """A chance to suit training to the data."""
+
+    def _guards(self, survey: Survey) -> list[Any]:
+        """Objects whose `look` runs between epochs, and whose `finish` runs at the end of `fit`."""
+        return []
+
+    def _held_out_score(self, rows: Rows) -> float:
+        """What `epochs="auto"` maximises."""
+        return -fitting.evaluate(self, rows, None, None, 0, None)["loss"]
+
+    def _least_gain(self, score: float) -> float:
+        """The rise in that score that is worth another round."""
+        return 0.003 * abs(score)
+
+    def _after_search(self, survey: Survey, held_out: Rows) -> None:
+        """A last chance to use the held-out rows."""
 
     def _stack(self) -> Stack:
         return Stack([level._machine() for level in self._levels()])
@@ -150,7 +182,7 @@ class Model(keras.Model):
         x: Any = None,
         y: Any = None,
         batch_size: int | None = None,
-        epochs: int = 1,
+        epochs: int | str = 1,
         verbose: Any = "auto",
         callbacks: Any = None,
         validation_split: float = 0.0,
@@ -172,6 +204,9 @@ class Model(keras.Model):
                 `DataLoader`, or a function that returns an iterator of batches.
             y: If as wide as `x`, the target of an autoencoder or denoising layer. Labels are ignored.
             batch_size: By default a dataset's own, or one that suits the number of rows.
+            epochs: A number, or "auto" to let held-out rows choose the length and the weight decay. Those are
+                `validation_data`, or else a tenth of `x`. An epoch is then 250 updates.
+            shuffle: Datasets and other streams are shuffled through a buffer.
             sample_weight: One number a row. Each update is a weighted mean over its batch.
             observed: For an RBM, a mask that is True where `x` is known, or "nan" if NaN marks the gaps.
 
@@ -179,12 +214,13 @@ class Model(keras.Model):
             ValueError: If the data does not suit the model.
             FloatingPointError: If training diverges. Either way the model keeps its last good weights.
         """
-        check_count("epochs", epochs, 0)
+        if epochs != "auto":
+            epochs = check_count("epochs", epochs, 0)
         for name, count in [("batch_size", batch_size), ("steps_per_epoch", steps_per_epoch)]:
             if count is not None:
                 check_count(name, count)
         _refuse_class_weight(class_weight)
-        reader = intake.reader(self, observed)
+        reader = intake.reader(self, observed, adapts=True)
         if not self.trainable or (self.built and not self.trainable_weights):
             raise ValueError(f"Every weight of `{self.name}` is frozen. Set `trainable = True` to fit it.")
         fitting.fit(
@@ -225,7 +261,9 @@ class Model(keras.Model):
     ) -> Any:
         """One update on the rows `x`. The default optimizer keeps its peak rate."""
         _refuse_class_weight(class_weight)
-        return _as_result(fitting.train_on_batch(self, intake.reader(self).read(x, y, sample_weight)), return_dict)
+        return _as_result(
+            fitting.train_on_batch(self, intake.reader(self, adapts=True).read(x, y, sample_weight)), return_dict
+        )
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
         """`evaluate` on the rows `x`."""
@@ -273,6 +311,13 @@ class Model(keras.Model):
         """For each row, the squared error summed over features, in the data's own units."""
         return self._inference.apply(x, "reconstruction_error")
 
+    def anomaly_score(self, x: Any, by_column: bool = False) -> Any:
+        """How unusual each row is, whatever the scales of its columns. Higher is more so. No finite row is refused.
+
+        With `by_column`, the result has the shape of `x`, and each row of it sums to that row's score.
+        """
+        return self._inference.apply(x, "anomaly_by_column" if by_column else "anomaly_score")
+
     # Saving.
 
     def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
@@ -285,16 +330,16 @@ class Model(keras.Model):
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
         """As in Keras, with any batch size. A SavedModel has `serve` and an endpoint for each computation."""
-        files.export(self, self, self._default_part, self._computations(), filepath, format, **kwargs)
+        files.export(self, self, self._default_part, list(self._computations()), filepath, format, **kwargs)
 
     def save_own_variables(self, store: Any) -> None:
         if self.built:
-            self._trainer.state.save(store)
+            self._trainer.save(store)
 
     def load_own_variables(self, store: Any) -> None:
         if len(store.keys()):
             self._require_built()
-            self._trainer.state.load(store)
+            self._trainer.load(store)
 
     def get_config(self) -> dict[str, Any]:
         names = ("name", "trainable", "seed", "centered", "corruption", "activity_regularizer")

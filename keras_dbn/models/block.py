@@ -15,15 +15,26 @@ from keras_dbn.machine import Stack
 
 @settings.register
 class TiedDense(Level):
-    """One block of an `UnrolledAutoencoder`. If not `tied`, `decoder_kernel` is (visible, hidden) too."""
+    """One block of an `UnrolledAutoencoder`. If not `tied`, `decoder_kernel` is (visible, hidden) too.
+
+    A first block that may see real values also holds the linear path to a code of `linear_width`.
+    """
 
     tied: Any = settings.Setting(bool, fixed=True)
 
     def __init__(
-        self, units: int, visible: Any, hidden: Any, tied: bool = True, seed: int | None = None, **kwargs: Any
+        self,
+        units: int,
+        visible: Any,
+        hidden: Any,
+        tied: bool = True,
+        seed: int | None = None,
+        linear_width: int = 0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(units, visible, hidden, **kwargs)
         self.tied, self.seed = tied, seed
+        self.linear_width = linear_width if isinstance(self.visible, unit_types.Gaussian) else 0
         self.identity = uuid.uuid4().hex
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
@@ -31,12 +42,15 @@ class TiedDense(Level):
         gain = 4 if self.hidden == unit_types.Bernoulli() else 1
         stddev = gain * math.sqrt(2 / (math.prod(input_shape[1:]) + self.units))
         self._add_weights(input_shape, noise.resolve_seed(self.seed), stddev, self.tied)
+        for name in ("linear_encoder", "linear_decoder") * bool(self.linear_width):
+            shape = self.kernel.shape[0], self.linear_width
+            setattr(self, name, self.add_weight(shape, "zeros", trainable=False, autocast=False, name=name))
 
     @classmethod
-    def copy_of(cls, source: Level, tied: bool, seed: int | None) -> "TiedDense":
+    def copy_of(cls, source: Level, tied: bool, seed: int | None, **changes: Any) -> "TiedDense":
         """A block with the settings of `source` and, if that is built, copies of its weights."""
         block = cls(
-            **source._level_config(),
+            **(source._level_config() | changes),
             tied=tied,
             seed=seed,
             name=source.name,
@@ -46,18 +60,26 @@ class TiedDense(Level):
         if source.built:
             block.build((None, *source.row_shape))
             values = {weight.name: backend.to_numpy(weight) for weight in source.weights}
+            values = {
+                name: value for name, value in values.items() if not name.startswith("linear_") or block.linear_width
+            }
             decoder_kernel = values.pop("decoder_kernel", values["kernel"])
             block._take_weights(values | ({} if tied else {"decoder_kernel": decoder_kernel}))
         return block
 
     def call(self, x: Tensor) -> Tensor:
-        return Stack([self._machine()]).encode(ops.reshape(x, (-1, math.prod(self.row_shape))))
+        x, origin = ops.reshape(x, (-1, math.prod(self.row_shape))), self._origin()
+        return Stack([self._machine()]).encode(x if origin is None else x - origin)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
         return input_shape[0], self.units
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | self._level_config() | {"tied": self.tied, "seed": self.seed}
+        return (
+            super().get_config()
+            | self._level_config()
+            | {"tied": self.tied, "seed": self.seed, "linear_width": self.linear_width}
+        )
 
     def save_own_variables(self, store: Any) -> None:
         self._save_weights_to(store)

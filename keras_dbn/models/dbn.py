@@ -10,7 +10,8 @@ from keras import ops
 
 from keras_dbn import chains, settings
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.layers.rbm import RBMLayer, check_sample_size
+from keras_dbn.machine import Stack
 from keras_dbn.models import stack
 from keras_dbn.models.base import Model
 
@@ -61,6 +62,9 @@ class DeepBeliefNetwork(Model):
             "To fine-tune it, put it in a `keras.Sequential` model or an `UnrolledAutoencoder(dbn.rbms)`."
         )
 
+    def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
+        return stack.energy_anomalies(x) if self.rbms[-1].hidden.has_energy else stack.error_anomalies(x)
+
     def save_own_variables(self, store: Any) -> None:
         """The layers hold everything."""
 
@@ -69,6 +73,8 @@ class DeepBeliefNetwork(Model):
     ) -> np.ndarray:
         """Runs the top RBM's chains, then samples each layer below. Arguments are as in `RBMLayer.sample`."""
         *lower, top = self.rbms
+        self._require_built()
+        check_sample_size(num_samples, self.rbms)
         states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
         return top_down(lower, states, mean, top._sampling_key(seed)) if lower else states
 
@@ -87,13 +93,13 @@ def check_belief_network(layers: Sequence[Any]) -> None:
                 f"A deep belief network is made of `RBMLayer`s, but `layers[{index}]` is {layer!r}, "
                 "which defines no distribution. `UnrolledAutoencoder` takes mixed stacks."
             )
+    stack.check_chain(layers)
     for lower, upper in itertools.pairwise(layers):
         if lower.hidden != upper.visible:
             raise ValueError(
                 f"This stack is not a deep belief network: `{lower.name}` has {lower.hidden} hidden units but "
                 f"`{upper.name}` has {upper.visible} visible units. They are one layer, so they must match."
             )
-    stack.check_chain(layers)
 
 
 def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -> np.ndarray:
@@ -101,4 +107,4 @@ def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -
     h = ops.reshape(ops.convert_to_tensor(h), (h.shape[0], -1))
     for depth, rbm in reversed(list(enumerate(rbms))):
         h = chains.descend(rbm._generator(), h, mean and depth == 0, np.int32(depth), key)
-    return backend.to_numpy(h).reshape(-1, *rbms[0].row_shape)
+    return rbms[0]._layout().restore(backend.to_numpy(h))

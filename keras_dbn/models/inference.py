@@ -13,11 +13,13 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.data import checks
+from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Rows, pad
 from keras_dbn.data.sources import Reader
 from keras_dbn.training import intake
 
 _CHUNK_ROWS = 1024
+_GIVE_DATA = ("decode", "reconstruct")
 
 
 def _padded_size(count: int) -> int:
@@ -40,40 +42,57 @@ class Inference:
     def shapes(self, part: str, x: Tensor = None) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shapes of an input row and an output row. Raises if `x` does not suit them."""
         model = self._model
-        if part not in model._computations():
-            raise ValueError(f"`part` must be one of {list(model._computations())}. Received: part={part!r}")
         row, code = model.row_shape, (model.code_width,)
-        takes, gives = {"encode": (row, code), "decode": (code, row), "reconstruct": (row, row)}.get(part, (row, ()))
+        if part != "encode" and part not in model._computations():
+            raise ValueError(f"`part` must be one of {list(model._computations())}. Received: part={part!r}")
+        takes = code if part == "decode" else row
+        gives = code if part == "encode" else row if part in (*_GIVE_DATA, "anomaly_by_column") else ()
         if x is not None:
             checks.check_width(tuple(x.shape[1:]), takes, model.name)
         return takes, gives
 
+    def _compute_flat(self, x: Tensor, part: str) -> Tensor:
+        return self._model._computations()[part](self._model._stack(), x)
+
     def compute(self, x: Tensor, part: str) -> Tensor:
-        takes, gives = self.shapes(part, x)
-        flat = ops.reshape(ops.cast(x, self._model.variable_dtype), (-1, math.prod(takes)))
-        return ops.reshape(getattr(self._model._stack(), part)(flat), (-1, *gives))
+        (takes, gives), origin = self.shapes(part, x), self._model._levels()[0]._origin()
+        x = ops.reshape(ops.cast(x, self._model.variable_dtype), (-1, math.prod(takes)))
+        result = self._compute_flat(x if origin is None or part == "decode" else x - origin, part)
+        return ops.reshape(result + origin if origin is not None and part in _GIVE_DATA else result, (-1, *gives))
 
-    def checked(self, rows: Rows, part: str = "encode", slack: float = intake.INFERENCE_SLACK) -> Rows:
+    def checked(self, rows: Rows, part: str = "encode", strict: bool = False) -> Rows:
         checks.check_width(rows.shape, self.shapes(part)[0], self._model.name)
-        if part == "decode":
+        if part == "decode" or part.startswith("anomaly"):
             return rows.checked(lambda chunk: checks.finite_range(chunk.x))
-        return intake.checked(rows, self._model.input_units, slack)
+        return intake.checked(rows, self._model.input_units, strict)
 
-    def read(self, x: Any, part: str = "encode", slack: float = intake.INFERENCE_SLACK, observed: Any = None) -> Rows:
+    def read(self, x: Any, part: str = "encode", strict: bool = False, observed: Any = None) -> Rows:
         """Any supported data as rows that have been checked against the model."""
         model = self._model
         if not model.built and part != "decode":
             x = Reader(model.variable_dtype).read(x, observed=observed)
             model.build((None, *x.shape))
         model._require_built()
-        return self.checked(Reader(model.variable_dtype, self.shapes(part)[0]).read(x, observed=observed), part, slack)
+        layout = Layout((model.code_width,)) if part == "decode" else model._levels()[0]._layout()
+        return self.checked(Reader(model.variable_dtype, layout).read(x, observed=observed), part, strict)
 
     def _program(self, part: str) -> Callable[[np.ndarray], Tensor]:
         # All else that it depends on is fixed once there are weights.
-        key = part, *(level.compute_dtype for level in self._model._levels())
+        key = part, *(level.dtype_policy.name for level in self._model._levels())
         if key not in self._programs:
-            self._programs[key] = backend.compiled(functools.partial(self.compute, part=part), self._model.weights)
+            self._programs[key] = backend.compiled(
+                functools.partial(self._compute_flat, part=part), self._model.weights
+            )
         return self._programs[key]
+
+    def rows_of(self, part: str, rows: Rows) -> np.ndarray:
+        """Flat results for rows that have been read already."""
+        return in_chunks(self._program(part), rows)
+
+    def _for_user(self, result: np.ndarray, part: str) -> np.ndarray:
+        if part in _GIVE_DATA:
+            return self._model._levels()[0]._layout().restore(result)
+        return result.reshape(-1, *self._model.row_shape) if part == "anomaly_by_column" else result
 
     def predict(
         self,
@@ -93,7 +112,7 @@ class Inference:
             rows = rows.first(steps * (batch_size or rows.batch_size or size))
         shows_progress = verbose in (1, 2)
         if not shows_progress and not callbacks:
-            return in_chunks(program, rows, size)
+            return self._for_user(in_chunks(program, rows, size), part)
         listeners = keras.callbacks.CallbackList(
             callbacks, False, shows_progress, self._model, verbose=verbose, epochs=1, steps=None
         )
@@ -108,9 +127,9 @@ class Inference:
         listeners.on_predict_begin()
         result = in_chunks(announced, rows, size)
         listeners.on_predict_end()
-        return result
+        return self._for_user(result, part)
 
     def apply(self, x: Any, part: str) -> Any:
-        if ops.is_tensor(x) or isinstance(x, keras.KerasTensor):
+        if not isinstance(x, np.ndarray) and (ops.is_tensor(x) or isinstance(x, keras.KerasTensor)):
             return self._model(x, part=part)
         return self.predict(x, part)

@@ -9,6 +9,7 @@ import keras
 
 from keras_dbn import settings
 from keras_dbn.layers.level import Level
+from keras_dbn.units import Auto
 
 
 def widths_or_layers(layers: Any) -> list[Any]:
@@ -34,6 +35,8 @@ def widths_or_layers(layers: Any) -> list[Any]:
 def check_chain(layers: Sequence[Level]) -> None:
     """Raises unless each layer can take the output of the one below."""
     for lower, upper in itertools.pairwise(layers):
+        if not upper.built and upper.visible == Auto():
+            upper._stack_on(lower.hidden)
         if upper.built and math.prod(upper.row_shape) != lower.units:
             raise ValueError(
                 f"The widths do not chain: `{lower.name}` has {lower.units} units, but `{upper.name}` was "

@@ -33,6 +33,9 @@ class Contrastive(Rule):
     def training_measures(self) -> tuple[str, ...]:
         return (*self.sampler.log_names, *({"free_energy_gap"} & set(self.measures)))
 
+    def rows_per_update(self, batch_size: int) -> float:
+        return batch_size + self.sampler.rows_per_update(batch_size)
+
     def init(self, stack: Stack) -> dict[str, np.ndarray]:
         (machine,) = stack.levels
         dtype, middle = ops.dtype(machine.kernel), np.mean(machine.visible.bounds or 0)

@@ -1,5 +1,6 @@
 """What `fit` chooses when the user does not."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from keras_dbn.backend import Tensor, backend
 # Adam's usual epsilon would give full-sized steps, and so noise, to the weights of inputs that are hardly ever on.
 LAYER_EPSILON = 1e-3
 _FEWEST_UPDATES_PER_EPOCH = 100
+_SEARCH_BATCH = 100
 _BURST_VALUES = 2**22
 
 
@@ -47,9 +49,18 @@ class DecayingAdam(keras.optimizers.Adam):
         return super().get_config() | {"warmup": self.warmup, "kernel_decay": self.kernel_decay}
 
 
-def batch_size(num_rows: int, largest: int) -> int:
-    """Small data gets small batches, so that an epoch still makes enough updates."""
+def batch_size(num_rows: int, largest: int, searches: bool) -> int:
+    """Small data gets small batches, so that an epoch still makes enough updates. A search counts updates."""
+    if searches:
+        return int(np.clip(num_rows // _FEWEST_UPDATES_PER_EPOCH, _SEARCH_BATCH, largest))
     return int(np.clip(num_rows // _FEWEST_UPDATES_PER_EPOCH, min(8, num_rows), largest))
+
+
+def update_cost(model: Any, batch_size: int) -> float:
+    """About the seconds that one update takes on two cores. It sets budgets, which must not depend on a clock."""
+    shapes = [level.kernel.shape for level in model._levels()]
+    per_row = sum(3e-9 * sum(shape) + 1.3e-11 * math.prod(shape) for shape in shapes)
+    return 3e-5 * len(shapes) + per_row * model._trainer.rule.rows_per_update(batch_size)
 
 
 def steps_per_execution(batch_values: int, resident: bool, callbacks: Sequence[keras.callbacks.Callback]) -> int:

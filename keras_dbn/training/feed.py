@@ -4,13 +4,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Replicas, Tensor, backend
-from keras_dbn.data.rows import Chunk, Rows, pad, rechunk, selections
+from keras_dbn.data.rows import Chunk, Rows, pad, rechunk, selections, shuffled
+from keras_dbn.training import defaults
 
 Shuffler = Callable[[int], np.random.Generator | None]
 
@@ -65,7 +66,8 @@ class Feed:
         return (self._of_numbers(numbers(low, min(low + self._size, end))) for low in range(first, end, self._size))
 
     def _read(self, rng: np.random.Generator | None) -> Iterator[Chunk]:
-        chunks = self.rows.read(self._size, rng)
+        chunks = self.rows.read(self._size, None)
+        chunks = chunks if rng is None else shuffled(chunks, self._size, rng)
         first = next(chunks, None)
         if first is None:
             raise ValueError(
@@ -91,3 +93,12 @@ class Feed:
         own = zip(np.split(index, devices, axis=1), np.split(present, devices, axis=1), strict=True)
         in_order = np.arange(index.shape[1] // devices, dtype=backend.index)[None]
         return Burst([Share(table.select(rows[0]), in_order, kept) for rows, kept in own], steps)
+
+
+def feed_for(model: Any, rows: Rows, batch_size: int, steps: int | None, callbacks: list[Any]) -> Feed:
+    burst_steps = model._trainer.options["steps_per_execution"]
+    if burst_steps == "auto":
+        burst_steps = defaults.steps_per_execution(
+            batch_size * math.prod(rows.shape), rows.table is not None, callbacks
+        )
+    return Feed(rows, batch_size, min(burst_steps, steps or burst_steps), model._replicas)

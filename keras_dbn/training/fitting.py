@@ -1,6 +1,5 @@
 """Epochs of bursts, with Keras's callbacks around them."""
 
-import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable
@@ -11,11 +10,12 @@ import numpy as np
 
 from keras_dbn import settings
 from keras_dbn.data.rows import Rows
-from keras_dbn.training import defaults, intake
-from keras_dbn.training.feed import Burst, Feed
+from keras_dbn.training import defaults, intake, schedules
+from keras_dbn.training.feed import Burst, Feed, feed_for
 from keras_dbn.training.runner import Logs
 
 _EVALUATION_BATCH = 500
+_STEPS_BETWEEN_GUARDS = 1000
 
 
 def fit(
@@ -24,7 +24,7 @@ def fit(
     validation: Rows | None,
     *,
     batch_size: int | None,
-    epochs: int,
+    epochs: int | str,
     verbose: Any,
     callbacks: Any,
     shuffle: bool,
@@ -34,33 +34,39 @@ def fit(
     validation_batch_size: int | None,
     validation_freq: Any,
 ) -> None:
-    batch_size = batch_size or rows.batch_size
-    limit = steps_per_epoch and steps_per_epoch * (batch_size or model._largest_default_batch)
+    batch_size, searches = batch_size or rows.batch_size, epochs == "auto"
+    limit = intake.survey_limit(rows, steps_per_epoch, batch_size)
     rows, validation, survey = intake.prepare(model, rows, validation, limit)
-    count, trainer = survey.num_rows, model._trainer
-    batch_size = min(batch_size or defaults.batch_size(count, model._largest_default_batch), count)
-    steps = steps_per_epoch or math.ceil(count / batch_size)
-
+    count, trainer, listed = survey.num_rows, model._trainer, keras.tree.flatten(callbacks or [])
+    batch_size = min(batch_size or defaults.batch_size(count, model._largest_default_batch, searches), count)
     trainer.runner()
-    listed, state = keras.tree.flatten(callbacks or []), trainer.state
-    feed = _feed(model, rows, batch_size, steps, listed)
+    state, guards = trainer.state, model._guards(survey) if epochs else []
+    if epochs and not state.step_count():
+        model._before_first_update(survey)
+
+    schedule: schedules.Fixed
+    if isinstance(epochs, str):
+        schedule = schedules.Search(
+            model, rows, validation, survey, batch_size, steps_per_epoch, shuffle, listed, verbose
+        )
+    else:
+        steps = steps_per_epoch or math.ceil(count / batch_size)
+        feed = feed_for(model, rows, batch_size, steps, listed)
+        schedule = schedules.Fixed(model, feed, epochs, steps, bool(steps_per_epoch), shuffle)
     validation_feed = validation and _evaluation_feed(model, validation, validation_batch_size, validation_steps)
     _settle_monitors(listed)
-    callbacks = keras.callbacks.CallbackList(
-        listed, True, verbose != 0, model, verbose=verbose, epochs=epochs, steps=steps
-    )
+    sizes = {"verbose": verbose, "epochs": schedule.epochs, "steps": schedule.steps}
+    callbacks = keras.callbacks.CallbackList(listed, True, verbose != 0 and not searches, model, **sizes)
     decays = isinstance(model.optimizer, defaults.DecayingAdam) and not any(
         isinstance(callback, keras.callbacks.LearningRateScheduler) for callback in listed
     )
 
-    def pace_at(step: np.ndarray) -> np.ndarray | None:
-        return model.optimizer.pace_at((state.epoch + (step + 0.5) / steps) / epochs) if decays else None
-
-    def bursts() -> Iterable[Burst]:
-        if not steps_per_epoch:
-            return feed.one_pass(state.shuffler(state.step_count()) if shuffle else None)
-        shuffler = functools.partial(state.shuffler, (state.step_count() - state.epoch * steps) % 2**32)
-        return feed.take(state.epoch * steps, steps, shuffler if shuffle else lambda _: None)
+    def pace_at(step: np.ndarray) -> np.ndarray:
+        if step[0] // _STEPS_BETWEEN_GUARDS > max(step[0] - len(step), 0) // _STEPS_BETWEEN_GUARDS:
+            for guard in guards:
+                guard.look()
+        pace = schedule.pace(state.epoch + (step + 0.5) / schedule.steps) if decays else np.ones(len(step))
+        return pace * trainer.notes.get("slowed", 1.0)
 
     # The epoch is saved with the weights, so a callback that restores a backup also moves it.
     state.epoch, model.stop_training = initial_epoch, False
@@ -68,18 +74,22 @@ def fit(
     if not any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in listed):
         state.epoch = initial_epoch
     logs: Logs = {}
-    for epoch in range(state.epoch, epochs):
+    while not model.stop_training and schedule.begin(epoch := state.epoch):
         callbacks.on_epoch_begin(epoch)
         state.epoch = epoch
-        logs = _run(model, feed, bursts(), callbacks, pace_at)
+        logs = _run(model, schedule.feed, schedule.bursts(epoch), callbacks, pace_at)
+        for guard in guards:
+            guard.look()
         if validation_feed and _is_due(epoch + 1, validation_freq):
             logs |= {f"val_{name}": value for name, value in _test(model, validation_feed, callbacks).items()}
+        schedule.end(epoch, logs)
         state.epoch = epoch + 1
         callbacks.on_epoch_end(epoch, logs)
-        if model.stop_training:
-            break
     if logs:
         model.optimizer.finalize_variable_values(trainer.learned_weights())
+    schedule.finish()
+    for guard in guards:
+        guard.finish(searches)
     callbacks.on_train_end(logs)
 
 
@@ -100,13 +110,16 @@ def train_on_batch(model: Any, rows: Rows) -> Logs:
 
 def _run(model: Any, feed: Feed, bursts: Iterable[Burst], callbacks: Any, pace_at: Callable[..., Any] | None) -> Logs:
     """One epoch of training, where `pace_at` gives the share of the learning rate at each step; else of testing."""
-    training, runner, stage = bool(pace_at), model._trainer.runner(), "train" if pace_at else "test"
-    left_out = () if training else model._trainer.rule.training_measures
+    training, stage, trainer = bool(pace_at), "train" if pace_at else "test", model._trainer
+    runner, rule = trainer.runner(), trainer.rule
+    left_out = () if training else rule.training_measures
     model.reset_metrics()
     logs, done = {}, 0
     for burst in bursts:
         getattr(callbacks, f"on_{stage}_batch_begin")(done)
         pace = pace_at and pace_at(done + np.arange(feed.burst_steps))
+        if trainer.rule != rule:  # a guard has changed the sampler
+            runner, rule = trainer.runner(), trainer.rule
         logs = _in_order(model, runner.run(training, feed.rows.missing, burst, pace, done), left_out)
         done += burst.steps
         getattr(callbacks, f"on_{stage}_batch_end")(done - 1, logs)
@@ -127,22 +140,13 @@ def _test(model: Any, feed: Feed, callbacks: Any) -> Logs:
     return logs
 
 
-def _feed(model: Any, rows: Rows, batch_size: int, steps: int | None, callbacks: list[Any]) -> Feed:
-    burst_steps = model._trainer.options["steps_per_execution"]
-    if burst_steps == "auto":
-        burst_steps = defaults.steps_per_execution(
-            batch_size * math.prod(rows.shape), rows.table is not None, callbacks
-        )
-    return Feed(rows, batch_size, min(burst_steps, steps or burst_steps), model._replicas)
-
-
 def _evaluation_feed(model: Any, rows: Rows, batch_size: int | None, steps: int | None) -> Feed:
     batch_size = settings.check_count("batch_size", batch_size or rows.batch_size or _EVALUATION_BATCH)
     if steps is not None:
         rows = rows.first(steps * batch_size)
     if rows.count is None:
-        return _feed(model, rows.in_order(), batch_size, steps, [])
-    return _feed(model, rows, min(batch_size, rows.count), math.ceil(rows.count / batch_size), [])
+        return feed_for(model, rows.in_order(), batch_size, steps, [])
+    return feed_for(model, rows, min(batch_size, rows.count), math.ceil(rows.count / batch_size), [])
 
 
 def _settle_monitors(callbacks: list[Any]) -> None:

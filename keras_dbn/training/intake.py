@@ -1,59 +1,97 @@
 """Reads data for a model, checks it against the model's units, and starts a new model from it."""
 
+import dataclasses
+import logging
+import math
 from typing import Any
 
 import numpy as np
 
-from keras_dbn.data import checks
-from keras_dbn.data.rows import Chunk, Rows
+from keras_dbn.data import checks, wild
+from keras_dbn.data.layout import Layout
+from keras_dbn.data.rows import Chunk, Rows, shuffle_buffer
 from keras_dbn.data.sources import Reader
 from keras_dbn.data.survey import Survey, survey_of
 from keras_dbn.units import Units
 
 # Input that is only encoded may be noisy or a little past the range seen in training. Several times
-# the range is a forgotten rescaling.
-INFERENCE_SLACK = 4.0
+# the range, in most rows, is a forgotten rescaling.
+_SLACK = 4.0
+_EXAMPLES = 100
 
 
-def reader(model: Any, observed: Any = None) -> Reader:
-    rule = model._rule()
+def reader(model: Any, observed: Any = None, adapts: bool = False) -> Reader:
+    """If the model `adapts` to this data and is still new, it may take on the data's origin."""
+    rule, first = model._rule(), model._levels()[0]
     if observed is not None and not rule.takes_missing:
         raise ValueError("Only an `RBMLayer` takes `observed`. Fill the gaps first, with its `impute`.")
-    return Reader(model.variable_dtype, model.row_shape if model.built else None, rule.takes_targets)
+    layout = first._layout() if first.built else None
+    return Reader(model.variable_dtype, layout, rule.takes_targets, adapts and first._takes_origin())
 
 
-def checked(rows: Rows, units: Units, slack: float = INFERENCE_SLACK) -> Rows:
-    """With no `slack`, rows must be valid states. An input that has a target of its own always gets some."""
+def survey_limit(rows: Rows, steps_per_epoch: int | None, batch_size: int | None) -> int | None:
+    """How much of a stream to survey: all of it, or at least an epoch and what shuffling will read ahead."""
+    return steps_per_epoch and max(steps_per_epoch * (batch_size or 100), shuffle_buffer(math.prod(rows.shape)))
 
-    def check_values(x: np.ndarray, slack: float) -> None:
-        units.check_range(*checks.finite_range(x, rows.missing), slack)
-        if not slack:
+
+def checked(rows: Rows, units: Units, strict: bool = False) -> Rows:
+    """If `strict`, targets must be valid states. Otherwise only what looks like a forgotten rescaling is refused."""
+
+    def check_values(x: np.ndarray, strict: bool) -> None:
+        extremes, bounds = checks.finite_range(x, rows.missing), units.data_bounds()
+        if strict:
+            units.check_range(*extremes)
             units.check_rows(x)
+        elif bounds and not bounds[0] <= extremes[0] <= extremes[1] <= bounds[1]:
+            far = wild.Fence(*bounds, _SLACK * (bounds[1] - bounds[0])).outside(x)
+            if np.mean(far.sum(axis=1) > 1) > 0.5:
+                units.check_range(*extremes)
 
     def check(chunk: Chunk) -> None:
-        check_values(chunk.x, slack if chunk.y is None else INFERENCE_SLACK)
+        check_values(chunk.x, strict and chunk.y is None)
         if chunk.y is not None:
-            check_values(chunk.y, slack)
+            check_values(chunk.y, strict)
 
     return rows.checked(check)
+
+
+def _tamed(rows: Rows, survey: Survey, units: Units, limit: int | None) -> tuple[Rows, Survey]:
+    bounds = units.data_bounds()
+    fence = wild.around_range(survey, *bounds) if bounds else wild.around_bulk(survey)
+    if fence is None or not (features := fence.crossed(survey).tolist()):
+        return rows, survey
+    columns = rows.layout and rows.layout.columns
+    logging.getLogger("keras_dbn").warning(
+        "A few values of the features %s lie far outside the rest. Training reads them as the nearest usual value.",
+        [columns[feature] for feature in features[:10]] if columns else features[:10],
+    )
+    rows = dataclasses.replace(rows.transformed(fence.tame), surveyed=None)
+    return rows, survey_of(rows, limit)
 
 
 def prepare(
     model: Any, rows: Rows, validation: Rows | None = None, limit: int | None = None
 ) -> tuple[Rows, Rows | None, Survey]:
     """Checks the data, and only then builds and adapts the model. `limit` bounds what is read of a stream."""
+    first, layout = model._levels()[0], rows.layout or Layout(rows.shape)
     for given in filter(None, (rows, validation)):
         checks.check_width(given.shape, model.row_shape if model.built else rows.shape, model.name)
-    survey, first = survey_of(rows, limit), model._levels()[0]
-    units = first._units_for(survey)
+    survey, is_new = survey_of(rows, limit), first._is_new()
+    units = first._units_for(survey, layout) if is_new else first.input_units
+    rows, survey = _tamed(rows, survey, units, limit)
     units.check_range(survey.low, survey.high)
-    rows, validation = checked(rows, units, 0), validation and checked(validation, units)
+    rows, validation = checked(rows, units, strict=True), validation and checked(validation, units)
+    start = first._starting_values(units, survey, layout) if is_new and first.trainable else None
     with model._replicas.scope():
         if not model.built:
+            first._settle(units)
             model.build((None, *rows.shape))
-        first._adapt_to(survey)
+        if start is not None:
+            first._assign_visible(start)
+        first.columns = first.columns or layout.columns
         state = model._trainer.state
         if not state.step_count():
             state.assign(model._rule().start(model._stack(), survey))
-    model._examples = np.where(np.isnan(survey.examples), survey.mean, survey.examples).reshape(-1, *rows.shape)
+    examples = survey.sample.x[:_EXAMPLES]
+    model._examples = layout.restore(np.where(np.isnan(examples), survey.mean, examples))
     return rows, validation, survey

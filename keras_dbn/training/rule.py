@@ -64,6 +64,10 @@ class Rule(abc.ABC):
         """The names in `Step.logs`."""
         return ()
 
+    def rows_per_update(self, batch_size: int) -> float:
+        """A measure of one update's work: how many rows pass through the stack."""
+        return 2 * batch_size
+
     def init(self, stack: Stack) -> dict[str, np.ndarray]:
         """The state that `step` carries."""
         return {}

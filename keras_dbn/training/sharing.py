@@ -91,4 +91,5 @@ def runner_for(model: Any, description: Hashable, variables: Variables) -> Runne
             stand_in.compile_from_config(model.get_compile_config())
             stand_in.jit_compile, desk.stand_in = True, stand_in
             stand_in.set_weights(model.get_weights())
+            stand_in._trainer.notes = dict(model._trainer.notes)
         return Borrower(desk, variables)

@@ -24,13 +24,15 @@ class TrainingState:
         self.epoch = 0
         self.key = _variable("key", noise.make_key(seed))
         self.steps = _variable("steps", np.zeros((), backend.index))
+        self.extra_decay = _variable("extra_decay", np.zeros((), "float32"))
+        """What the data needs beyond the default optimizer's `kernel_decay`."""
         self.carried: dict[str, keras.Variable] = {}
         """The rule's own."""
         self._sampling_calls = 0
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
-        return {"key": self.key, "steps": self.steps} | self.carried
+        return {"key": self.key, "steps": self.steps, "extra_decay": self.extra_decay} | self.carried
 
     def carry(self, initial: Mapping[str, np.ndarray]) -> None:
         """Takes a rule's entries, and keeps the values of those that it has already."""
@@ -54,9 +56,9 @@ class TrainingState:
         """Depends only on saved state, so a resumed epoch sees the same order."""
         return np.random.default_rng([*self._words(), *position])
 
-    def sampling_key(self, seed: int | None = None) -> np.ndarray:
+    def sampling_key(self, seed: int | None, is_seeded: bool) -> np.ndarray:
         """A new key for each call, apart from training's noise; or the one that `seed` fixes."""
-        if seed is not None:
+        if seed is not None or not is_seeded:
             return noise.make_key(noise.resolve_seed(seed), 0)
         self._sampling_calls += 1
         return noise.make_key(*self._words(), self._sampling_calls)

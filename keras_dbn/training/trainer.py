@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_dbn import settings
@@ -15,6 +16,7 @@ from keras_dbn.backend.noise import Noise, resolve_seed
 from keras_dbn.data.batch import Batch
 from keras_dbn.machine import Stack
 from keras_dbn.training import sharing, update
+from keras_dbn.training.defaults import DecayingAdam
 from keras_dbn.training.rule import Measurement, Rule
 from keras_dbn.training.runner import Logs, Runner
 from keras_dbn.training.state import TrainingState
@@ -23,6 +25,7 @@ from keras_dbn.training.state import TrainingState
 # measures one row in eight while it trains.
 _FULLY_MONITORED_WEIGHTS = 2**16
 _MONITORING_PERIOD = 8
+_NOTE = "note_"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Trainer:
         self.measures: dict[str, keras.metrics.Mean] = {}
         self.built_optimizer: keras.Optimizer | None = None
         """Any other may belong to another model, which Keras notices only while tracing."""
+        self.notes: dict[str, np.ndarray] = {}
+        """What training has found and decided so far. Saved, but of no effect on what the model computes."""
         self._asked: tuple[str, ...] = ()
         self._loss: Any = None
         self._compares = False
@@ -71,7 +76,11 @@ class Trainer:
             if automatic_jit:
                 # Keras turns XLA off where it cannot run, and warns as if the user had asked for it.
                 warnings.filterwarnings("ignore", ".*jit_compile")
-            optimizer = model._default_optimizer() if optimizer == "auto" else keras.optimizers.get(optimizer)
+            optimizer = (
+                DecayingAdam(model._peak_rate(), **model._optimizer_settings())
+                if optimizer == "auto"
+                else keras.optimizers.get(optimizer)
+            )
             keras.Model.compile(
                 model,
                 getattr(optimizer, "inner_optimizer", optimizer),  # the rules do their own scaling for float16
@@ -82,6 +91,8 @@ class Trainer:
                 jit_compile=backend.compiles_by_default if automatic_jit else options["jit_compile"],
                 auto_scale_loss=False,
             )
+        if self._state and not self.has_default_optimizer():
+            self._state.extra_decay.assign(0.0)
         self.options, self._asked, self._compares = options, tuple(asked), compares
         self._loss = getattr(loss, "call", loss)  # before any reduction over rows
         self.forget_programs()
@@ -150,12 +161,57 @@ class Trainer:
                 with keras.StatelessScope():  # Keras makes their variables on first use
                     model.compute_metrics(rows, rows, rows, rows[:, 0])
 
+    # What is adjusted between bursts.
+
+    def has_default_optimizer(self) -> bool:
+        """Whatever its rate, which callbacks may move."""
+        ours, default = self.model.optimizer, self.model._optimizer_settings()
+        return type(ours) is DecayingAdam and all(getattr(ours, name) == value for name, value in default.items())
+
+    @property
+    def kernel_decay(self) -> float | None:
+        """None if the user has chosen the optimizer, and then it cannot be set."""
+        if not self.has_default_optimizer():
+            return None
+        return self.model.optimizer.kernel_decay + float(backend.to_numpy(self.state.extra_decay))
+
+    @kernel_decay.setter
+    def kernel_decay(self, value: float) -> None:
+        if self.has_default_optimizer():
+            self.state.extra_decay.assign(max(0.0, value - self.model.optimizer.kernel_decay))
+
+    def note_weights(self, name: str) -> None:
+        self.notes |= {f"{name}_{i}": backend.to_numpy(one) for i, one in enumerate(self._noted())}
+
+    def restore_weights(self, name: str) -> bool:
+        """Returns whether there were any of that name."""
+        if found := f"{name}_0" in self.notes:
+            backend.assign(self._noted(), [self.notes[f"{name}_{i}"] for i in range(len(self._noted()))])
+        return found
+
+    def _noted(self) -> list[keras.Variable]:
+        return [*self.model.weights, self.state.extra_decay]
+
+    def forget_notes(self, *prefixes: str) -> None:
+        self.notes = {name: value for name, value in self.notes.items() if not name.startswith(prefixes)}
+
+    def save(self, store: Any) -> None:
+        self.state.save(store)
+        for name, value in self.notes.items():
+            store[_NOTE + name] = value
+
+    def load(self, store: Any) -> None:
+        names = list(store.keys())
+        self.notes = {name.removeprefix(_NOTE): np.asarray(store[name]) for name in names if name.startswith(_NOTE)}
+        self.state.load(store)
+
     # One batch.
 
     def _stack(self) -> Stack:
         stack = self.model._stack()
         first, *upper = stack.levels
-        return stack._replace(levels=[first._replace(units=(self._input_units, first.units[1])), *upper])
+        linear = None if self._input_units.bounds else stack.linear  # all zeros
+        return Stack([first._replace(units=(self._input_units, first.units[1])), *upper], linear)
 
     def _ready(self, data: Any) -> tuple[Rule, Stack, Batch, TrainingState]:
         if self._runner is None:
@@ -179,7 +235,7 @@ class Trainer:
             backend.when(ops.equal(batch.number % _MONITORING_PERIOD, 0), monitor, self.model.metrics_variables)
         else:
             monitor(math.ceil(batch.x.shape[0] / _MONITORING_PERIOD))
-        update.apply(self.model.optimizer, self.model._levels(), step, rule.centered)
+        update.apply(self.model.optimizer, self.model._levels(), step, rule.centered, state.extra_decay.value)
         state.assign(step.state)
         state.steps.assign(state.steps.value + 1)
         return self.model.get_metrics_result()

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.machine import Machine
 from keras_dbn.training.rule import Step
 
 
-def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centered: bool) -> None:
+def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centered: bool, extra_decay: Tensor) -> None:
     pairs, shifted = [], []
     for level, given, means in zip(levels, step.gradients, step.means, strict=True):
         learned = level._learned()
@@ -24,6 +25,11 @@ def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centere
             gradients = _centered(level._machine(), gradients, *means)
             shifted.append((level, means, _shifts(level._machine(), *means)))
         pairs += [(optimizer.scale_loss(gradient), learned[name]) for name, gradient in gradients.items()]
+    if getattr(optimizer, "kernel_decay", 0):
+        rate = ops.cast(optimizer.learning_rate, "float32") * ops.cast(optimizer.pace, "float32") * extra_decay
+        for _, weight in pairs:
+            if len(weight.shape) > 1:
+                weight.assign(weight.value * ops.cast(1 - rate, weight.dtype))
     optimizer.apply(*map(list, zip(*pairs, strict=True)))
     for level, means, before in shifted:
         after = _shifts(level._machine(), *means)

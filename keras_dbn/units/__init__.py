@@ -12,10 +12,22 @@ from typing import Any
 from keras_dbn import settings
 from keras_dbn.units.auto import Auto
 from keras_dbn.units.base import Parameter, Units
-from keras_dbn.units.discrete import Bernoulli, Categorical, Spin
-from keras_dbn.units.real import Gaussian, ReLU
+from keras_dbn.units.discrete import Bernoulli, Categorical, Rescaled, Spin
+from keras_dbn.units.real import Distant, Gaussian, ReLU
 
-__all__ = ["Auto", "Bernoulli", "Categorical", "Gaussian", "Parameter", "ReLU", "Spin", "Units", "get"]
+__all__ = [
+    "Auto",
+    "Bernoulli",
+    "Categorical",
+    "Distant",
+    "Gaussian",
+    "Parameter",
+    "ReLU",
+    "Rescaled",
+    "Spin",
+    "Units",
+    "get",
+]
 
 _NAMES = {"auto": Auto, "bernoulli": Bernoulli, "gaussian": Gaussian, "spin": Spin, "relu": ReLU}
 _ACTIVATIONS = {"sigmoid": Bernoulli, "linear": Gaussian, "tanh": Spin}

@@ -13,8 +13,11 @@ from keras_dbn import settings
 from keras_dbn.backend import Tensor
 from keras_dbn.backend.noise import Noise
 from keras_dbn.data.survey import Survey
+from keras_dbn.data.wild import ROUNDING
 
-ROUNDING = 1e-5
+# Squares and their sums stay finite below this.
+_FARTHEST = 1e12
+_OUTSIDE_PENALTY = 100.0
 
 
 class Parameter(NamedTuple):
@@ -82,6 +85,10 @@ class Units(settings.Component, abc.ABC):
         """The reconstruction loss of each feature: cross-entropy from logits, or squared error."""
         return ops.square(x - self.mean(field))
 
+    def surprise(self, x: Tensor, field: Tensor) -> Tensor:
+        """For each feature, -log p(x | field), less what depends on neither."""
+        return self.loss(x, field)
+
     def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
         """Of the data's mean negative log-likelihood, for each learned parameter. `share` weighs the rows."""
         return {}
@@ -90,7 +97,7 @@ class Units(settings.Component, abc.ABC):
 
     def start(self, survey: Survey) -> dict[str, Tensor]:
         """Starting values of the bias or `parameters`."""
-        return {"bias": self.field_for(ops.convert_to_tensor(survey.mean, "float32"))}
+        return {"bias": self.field_for(ops.convert_to_tensor(self.standardize(survey.mean), "float32"))}
 
     def scale(self) -> Tensor | None:
         """How much of the data one unit of state is, if they differ."""
@@ -102,16 +109,26 @@ class Units(settings.Component, abc.ABC):
     def restore(self, v: Tensor) -> Tensor:
         return v
 
+    def nearest_valid(self, v: Tensor) -> tuple[Tensor, Tensor]:
+        """States within `bounds`, and for each a penalty in nats for how far outside it lay."""
+        v = ops.clip(v, -_FARTHEST, _FARTHEST)
+        valid = ops.clip(v, *self.bounds) if self.bounds else v
+        return valid, _OUTSIDE_PENALTY * ops.square(v - valid)
+
     def log_jacobian(self) -> Tensor:
         """What turns a density of states into one of the data."""
         return 0.0 if self.bounds else ops.sum(ops.log(self.scale()))
 
-    def check_range(self, low: float, high: float, slack: float = 0.0) -> None:
-        """Raises if values lie further outside `bounds` than `slack` times their span."""
-        if self.bounds is None:
+    def data_bounds(self) -> tuple[float, float] | None:
+        """`bounds` in the data's own units."""
+        return self.bounds
+
+    def check_range(self, low: float, high: float) -> None:
+        """Raises if values lie outside `data_bounds`."""
+        if (bounds := self.data_bounds()) is None:
             return
-        floor, ceiling = self.bounds
-        margin = (slack + ROUNDING) * (ceiling - floor)
+        floor, ceiling = bounds
+        margin = ROUNDING * (ceiling - floor)
         if low < floor - margin or high > ceiling + margin:
             scaling = "divide 8-bit pixels by 255" if low >= 0 and high <= 255 else "scale the data to that range"
             spins = ', `visible="spin"` for ±1' if low >= -1 and high <= 1 and floor >= 0 else ""

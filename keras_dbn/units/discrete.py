@@ -1,6 +1,7 @@
 """Units with a few states."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 from keras import ops
@@ -8,7 +9,8 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
 from keras_dbn.backend.noise import Noise
-from keras_dbn.units.base import Units
+from keras_dbn.data.survey import Survey
+from keras_dbn.units.base import Parameter, Units
 
 # Keeps the starting bias of a column that is never on finite.
 _RAREST = 1e-4
@@ -38,6 +40,31 @@ class Bernoulli(Units):
 
     def loss(self, x: Tensor, field: Tensor) -> Tensor:
         return ops.softplus(field) - x * field
+
+
+@settings.register
+class Rescaled(Bernoulli):
+    """Bernoulli units for data that runs from `offset` to `offset + scale`; by default 8-bit pixels."""
+
+    parameters = (Parameter("offset", 0), Parameter("scale", 255))
+
+    def settled(self, read: Callable[[str], np.ndarray]) -> Units:
+        return self.at({parameter.name: float(read(parameter.name)[0]) for parameter in self.parameters})
+
+    def start(self, survey: Survey) -> dict[str, Tensor]:
+        return dict(self.values) | super().start(survey)
+
+    def data_bounds(self) -> tuple[float, float]:
+        return self.restore(0), self.restore(1)
+
+    def scale(self) -> Tensor:
+        return self.values["scale"]
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return (x - self.values["offset"]) / self.scale()
+
+    def restore(self, v: Tensor) -> Tensor:
+        return v * self.scale() + self.values["offset"]
 
 
 @settings.register

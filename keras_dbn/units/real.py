@@ -53,7 +53,8 @@ class Gaussian(Units):
         return ops.sum(ops.square(x), axis=-1) / 2
 
     def start(self, survey: Survey) -> dict[str, Tensor]:
-        constant = survey.spread <= 1e-9 * np.abs(survey.mean)
+        # Rounding noise is no signal.
+        constant = survey.spread <= np.maximum(3e-7 * np.abs(survey.mean), 1e-9 * np.median(survey.spread))
         typical = 1 if constant.all() else np.median(survey.spread[~constant])
         return {"offset": survey.mean, "scale": np.where(constant, typical, survey.spread)}
 
@@ -70,9 +71,19 @@ class Gaussian(Units):
         """In units of the data's spread, so that it does not move with the learned noise level."""
         return ops.square((x - field) * ops.exp(self.values["log_std"]))
 
+    def surprise(self, x: Tensor, field: Tensor) -> Tensor:
+        return ops.square(x - self.mean(field)) / 2
+
     def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
         # The partition function does not depend on the scale, so this term needs no samples.
         return {"log_std": ops.sum(share[:, None] * (1 - x * (x - field)), axis=0)}
+
+
+@settings.register
+class Distant(Gaussian):
+    """Gaussian units for values such as timestamps. The model subtracts `origin` before it rounds them."""
+
+    parameters: ClassVar[tuple[Parameter, ...]] = (*Gaussian.parameters, Parameter("origin", 0))
 
 
 @settings.register

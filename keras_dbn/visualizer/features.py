@@ -13,6 +13,7 @@ from keras import ops
 from keras_dbn import chains, settings
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.data import checks
+from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Rows, pad
 from keras_dbn.data.sources import Reader
 from keras_dbn.layers.level import Level
@@ -78,7 +79,9 @@ class FeatureVisualizer:
             isinstance(member, keras.Sequential | Model) or not isinstance(member, keras.Model) for member in members
         )
         own_shape = _row_shape(members[0])
-        self._rows = None if data is None else Reader("float32", own_shape).read(data)
+        columns = getattr(self.layers[0], "columns", None)
+        layout = Layout(own_shape, columns and tuple(columns)) if own_shape else None
+        self._rows = None if data is None else Reader("float32", layout).read(data)
         shape = input_shape or (self._rows and self._rows.shape) or own_shape
         if not shape:
             raise ValueError("The model does not fix the shape of its input. Pass `data` or `input_shape`.")
@@ -130,9 +133,9 @@ class FeatureVisualizer:
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """Offset and scale of the space in which lengths are measured: standardised, if the model does so."""
         first = self.layers[0]
-        if isinstance(first, Level) and first.input_units.bounds is None:
-            offset, scale = (backend.to_numpy(w).astype("float32") for w in (first.visible_offset, first.visible_scale))
-            return offset, scale
+        if isinstance(first, Level) and first.visible.parameters:
+            offset, scale = (first._read_visible(name).astype("float32") for name in ("offset", "scale"))
+            return first._layout().restore(offset).ravel().astype("float32"), scale
         return np.zeros(self._width, "float32"), np.ones(self._width, "float32")
 
     def standardize(self, x: np.ndarray) -> np.ndarray:
@@ -150,7 +153,8 @@ class FeatureVisualizer:
         """The mean length of a row, and whether rows have negative values."""
         offset, scale = self._scaling()
         if self._rows is None:
-            standardized = bool(offset.any())
+            first = self.layers[0]
+            standardized = bool(offset.any()) and isinstance(first, Level) and first.input_units.bounds is None
             return math.sqrt(self._width) / (1 if standardized else 3), standardized
         chunks = ((chunk.x - offset) / scale for chunk in self._data("The default `norm`").chunks())
         lengths, lows = zip(*((np.sqrt(np.einsum("nf,nf->n", x, x)), x.min()) for x in chunks), strict=True)

@@ -170,7 +170,7 @@ def inference():
         }
         yield Case(f"Encoding {name}", contenders, PRODUCT * len(rows) * times)
     contenders = {
-        OURS: partial(partial, rbm.sample, 100, steps),
+        OURS: partial(partial, rbm.sample, 100, steps, sampler="pcd"),
         "scikit-learn": partial(peers.sklearn_gibbs, x[:100], HIDDEN, steps),
         "rbms": partial(peers.rbms_gibbs, x[:100], HIDDEN, steps),
     }

@@ -1,0 +1,76 @@
+"""Keeps an autoencoder at least as good as PCA.
+
+On real values, a fixed projection onto the principal components runs beside the network, which learns what to add.
+With its top kernel at zero the network adds nothing, so that is where fine-tuning starts and what it must beat.
+"""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_dbn.backend import to_numpy
+from keras_dbn.data.rows import Rows
+from keras_dbn.data.survey import Survey
+from keras_dbn.units import Gaussian, auto
+
+_COMPARED_ROWS = 2000
+_MOST_EXACT_SIDE = 2000
+
+
+def _components(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading directions of centred rows, as columns, and the spread along each."""
+    found = min(count, *z.shape)
+    if min(z.shape) > _MOST_EXACT_SIDE:
+        from sklearn.utils.extmath import randomized_svd
+
+        directions = randomized_svd(z, found, random_state=0)[2].T
+    elif len(z) < z.shape[1]:
+        directions = np.linalg.svd(z, full_matrices=False)[2][:found].T
+    else:
+        directions = np.linalg.eigh(z.T @ z)[1][:, ::-1][:, :found]
+    directions = np.pad(directions, [(0, 0), (0, count - found)])
+    spreads = (z @ directions).std(axis=0)
+    return directions, np.maximum(spreads, 0.01 * spreads.max() or 1)
+
+
+def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) -> None:
+    """Makes the model PCA of the surveyed rows, if that is better on the flat rows `x` or, by default, on those."""
+    x = survey.typical(_COMPARED_ROWS) if x is None else x
+    first, top = model.blocks[0], model.blocks[-1]
+    if model.input_units.bounds is None:
+        values = {name: first._read_visible(name).astype("float64") for name in ("offset", "scale", "log_std")}
+    else:
+        values = {"offset": survey.mean, "scale": auto.one_scale(survey), "log_std": 0 * survey.mean}
+    scale, noise_level = values["scale"], np.exp(values["log_std"])
+    directions, spreads = _components((survey.typical() - survey.mean) / scale, model.code_width)
+    z = (x - survey.mean) / scale
+    ours = (x - model._inference.rows_of("reconstruct", Rows.from_array(x))) / scale
+    if np.square(z - z @ directions @ directions.T).sum() >= np.square(ours).sum():
+        return
+    first._assign_visible(Gaussian().at(values))
+    encoder, decoder = noise_level[:, None] * directions / spreads, directions * spreads / noise_level[:, None]
+    first.linear_encoder.assign(encoder)
+    first.linear_decoder.assign(decoder)
+    for name, weight in top._learned().items():
+        if name.endswith("kernel"):
+            weight.assign(np.zeros(weight.shape))
+    # The biases take up the mean, and cancel what the network now gives for every code.
+    mean = (survey.mean - values["offset"]) / (scale * noise_level)
+    top.hidden_bias.assign(-mean @ encoder)
+    constant = to_numpy(model._stack().down(ops.zeros((1, model.code_width), model.variable_dtype)).fields[0])[0]
+    first.visible_bias.assign(to_numpy(first.visible_bias) - constant + mean)
+
+
+class LinearGuard:
+    """Compares a model of real values with PCA on training rows, after the last update of a `fit`."""
+
+    def __init__(self, autoencoder: Any, survey: Survey) -> None:
+        self._autoencoder, self._survey = autoencoder, survey
+
+    def look(self) -> None:
+        """A model in mid-training is allowed to be worse."""
+
+    def finish(self, searched: bool) -> None:
+        if not searched and not self._autoencoder.stop_training:
+            fall_back_on_pca(self._autoencoder, self._survey)
