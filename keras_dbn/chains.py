@@ -8,7 +8,7 @@ from keras_dbn.machine import Machine
 from keras_dbn.samplers import Sampler
 
 # One key serves a whole call; these keep its stages independent.
-_START, _CHAIN, _COMPLETION, _CLAMPED, _DESCENT = range(5)
+_START, _CHAIN, _COMPLETION, _CLAMPED, _DESCENT, _JUMP = range(6)
 
 
 @backend.compiled
@@ -34,6 +34,19 @@ def draw(machine: Machine, sampler: Sampler, h: Tensor, steps: Tensor, mean: boo
 @backend.compiled
 def from_states(machine: Machine, v: Tensor, key: Tensor) -> Tensor:
     return machine.sample_hidden(machine.hidden_field(v), Noise(key).at(_START))
+
+
+@backend.compiled
+def jump(machine: Machine, h: Tensor, landmarks: Tensor, steps: Tensor, key: Tensor) -> Tensor:
+    """Gibbs steps, each followed by a jump towards the modes of the hidden states `landmarks`."""
+    noise = Noise(key).at(_JUMP)
+    fields, noise_at = machine.hidden_field(machine.sample_visible(landmarks, noise)), noise.by_step()
+
+    def step(i: Tensor, state: Tensor) -> Tensor:
+        draws = noise_at(i)
+        return machine.jump(machine.sweep(state, draws), fields, draws)
+
+    return backend.loop(steps, step, h)
 
 
 @backend.compiled

@@ -120,6 +120,22 @@ class Machine(NamedTuple):
     def sweep(self, h: Tensor, noise: Noise) -> Tensor:
         return self.sample_hidden(self.hidden_field(self.sample_visible(h, noise)), noise)
 
+    def jump(self, h: Tensor, landmarks: Tensor, noise: Noise) -> Tensor:
+        """A Metropolis-Hastings move between modes, which Gibbs steps cannot make.
+
+        It proposes from the mixture of p(h | field) over `landmarks`, hidden fields that do not depend on `h`.
+        """
+        count, choices = h.shape[0], landmarks.shape[0]
+        picked = ops.minimum(ops.cast(noise.uniform(h[:, 0]) * choices, backend.index), choices - 1)
+        proposed = self.hidden.sample(ops.take(landmarks, picked, axis=0), noise)
+        both = ops.concatenate([h, proposed])
+        log_p = ops.sum(both * self.hidden_bias, axis=1) + self.visible.log_normalizer(self.visible_field(both))
+        log_q = ops.logsumexp(
+            ops.matmul(both, ops.transpose(landmarks)) - self.hidden.log_normalizer(landmarks), axis=1
+        )
+        odds = log_p - log_q
+        return ops.where((ops.log(noise.uniform(h[:, 0])) < odds[count:] - odds[:count])[:, None], proposed, h)
+
     def complete(self, v: Tensor, observed: Tensor, steps: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """Fills the entries of `v` that are not `observed`, by Gibbs sampling with the others held.
 

@@ -99,7 +99,8 @@ def greedy_pretrain(
     histories: dict[str, dict[str, list[float]]] = {}
     for index, layer in enumerate(trained):
         finished = backup and Path(backup.backup_dir, f"layer_{index}.weights.h5")
-        histories[layer.name], length = {}, {"epochs": layer_epochs[index], "steps_per_epoch": steps_per_epoch}
+        histories[layer.name] = {}
+        length: dict[str, Any] = {"epochs": layer_epochs[index], "steps_per_epoch": steps_per_epoch}
         # Upper layers learn from the rows as the first has read them, without wild cells.
         rows, validation, survey = intake.prepare(layer, rows, validation, limit)
         rows = dataclasses.replace(rows, surveyed=survey)

@@ -211,13 +211,22 @@ class Adaptive(PCD):
     """PCD, until training finds that the chains have stopped mixing; then adaptive tempering, if the model is small."""
 
     def tempered(self, devices: int) -> ParallelTempering:
-        return _Unlogged(self.k, math.ceil(self.num_chains / 2 / devices) * devices, adaptive=True)
+        return _Leaping(self.k, math.ceil(self.num_chains / 2 / devices) * devices, adaptive=True)
 
 
-class _Unlogged(ParallelTempering):
-    """A log cannot begin in the middle of a `fit`."""
+class _Leaping(ParallelTempering):
+    """Adds jumps towards the batch's rows, for modes so far apart that no ladder joins them."""
 
-    log_names = ()
+    log_names = ()  # a log cannot begin in the middle of a `fit`
+
+    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
+        phases = super().phases(machine, data, state, noise)
+        ladders = ops.reshape(
+            backend.local_rows(phases.state["chains"]), (-1, self.num_temperatures, machine.widths[1])
+        )
+        cold = machine.jump(ladders[:, 0], backend.all_rows(phases.data_field), noise)
+        chains = ops.reshape(ops.concatenate([cold[:, None], ladders[:, 1:]], axis=1), (-1, machine.widths[1]))
+        return phases._replace(state=phases.state | {"chains": backend.all_rows(chains)})
 
 
 _NAMES = {"auto": Adaptive, "cd": CD, "pcd": PCD, "pt": ParallelTempering}

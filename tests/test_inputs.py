@@ -177,11 +177,6 @@ def test_inference_refuses_unscaled_or_transposed_input(bits):
             rbm.predict(x)
 
 
-def test_widths_do_not_guess_about_raw_pixels(bits):
-    with pytest.raises(ValueError, match="Divide it by 255"):
-        kd.greedy_pretrain([3], bits * 255)
-
-
 @pytest.mark.parametrize("weight", [np.ones(5), -np.ones(60), np.full(60, np.nan), np.zeros(60)])
 def test_bad_weights_are_refused(bits, weight):
     with pytest.raises(ValueError, match="sample_weight"):

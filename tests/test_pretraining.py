@@ -28,7 +28,7 @@ def test_a_mixed_stack_unrolls_to_its_layers_composed(bits, capsys):
 
 
 def test_each_layer_is_trained_on_the_codes_below(bits):
-    by_hand = [kd.RBMLayer(5, seed=1), kd.RBMLayer(3, seed=2)]
+    by_hand = [kd.RBMLayer(5, seed=1), kd.RBMLayer(3, "bernoulli", seed=2)]
     for layer in by_hand:
         layer.compile(keras.optimizers.SGD(0.3))
     by_hand[0].fit(bits, epochs=2, verbose=0)
@@ -58,7 +58,7 @@ def test_fine_tuning_changes_all_but_the_frozen_kernels(bits, tied):
         (lambda: [4, 0], r"layers\[1\]"),
         (lambda: [keras.layers.Dense(3)], r"layers\[0\]"),
         (lambda: [4, make_rbm(5, 2)], "do not chain.*4 units.*5 inputs"),
-        (lambda: [kd.RBMLayer(4, hidden="relu"), kd.RBMLayer(2)], 'visible="gaussian"'),
+        (lambda: [kd.RBMLayer(4, hidden="relu"), kd.RBMLayer(2, "bernoulli")], 'visible="gaussian"'),
         (lambda: [kd.RBMLayer(4, dtype="float64"), kd.RBMLayer(2)], "same `dtype`"),
         (lambda: [kd.RBMLayer(12)] * 2, "appear once"),
     ],

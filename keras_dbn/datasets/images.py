@@ -105,5 +105,5 @@ def stacked(images: Sequence[Image.Image]) -> np.ndarray:
     size = statistics.mode(image.size for image in images)
     x = np.empty((len(images), size[1], size[0], 3), "float32")
     for row, image in zip(x, images, strict=True):
-        row[...] = np.atleast_3d(ImageOps.fit(image, size, _filter(image)))
+        row[...] = np.atleast_3d(np.asarray(ImageOps.fit(image, size, _filter(image))))
     return x[..., 0] if (x == x[..., :1]).all() else x

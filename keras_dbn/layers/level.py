@@ -200,13 +200,9 @@ class Level(keras.Layer):
             weight.assign(values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name])))
 
     def _load_weights_from(self, store: Any) -> None:
-        names = [
-            name
-            for name in store.keys()
-            if name.endswith("kernel") or name.startswith(("visible_", "hidden_", "linear_"))
-        ]
-        values = {name: np.asarray(store[name]) for name in names if not name.endswith("_mean")}
-        if "real_valued" in store.keys() and not np.asarray(store["real_valued"]):  # noqa: SIM118
+        saved, prefixes = list(store.keys()), ("kernel", "decoder_", "visible_", "hidden_", "linear_")
+        values = {name: np.asarray(store[name]) for name in saved if name.startswith(prefixes) and "mean" not in name}
+        if "real_valued" in saved and not np.asarray(store["real_valued"]):
             # Format 1 gave some levels of bounded units a scaling that they never used.
             values = {name: value for name, value in values.items() if name.endswith(("kernel", "bias"))}
         self._take_weights(values)

@@ -25,6 +25,7 @@ _CHAINS_FOR_MEAN = 10
 MOST_SAMPLED_VALUES = 2**30
 # Shares of modes are as exact as the population is large, which small models can afford.
 _POPULATION_WEIGHTS, _LARGEST_POPULATION = 2**26, 4096
+_LANDMARKS = 100
 _JUDGING_CHAINS, _JUDGING_STEPS = 32, 3000
 _STRONGEST_FIRST_DECAY = 1.5
 
@@ -154,7 +155,8 @@ class RBMLayer(Pretrainable):
         return float(-energy - machine.visible.log_jacobian()) - max(estimate.forward, estimate.reverse)
 
     def _least_gain(self, score: float) -> float:
-        return 0.0 if self._is_generative() else super()._least_gain(score)
+        # Longer training seldom hurts the likelihood, and the estimate is about this noisy.
+        return -0.1 if self._is_generative() else super()._least_gain(score)
 
     # Using the model.
 
@@ -219,17 +221,21 @@ class RBMLayer(Pretrainable):
         size = math.ceil(num_samples / math.ceil(num_samples / _LARGEST_POPULATION))
         if anneals:
             size = max(size, int(np.clip(_POPULATION_WEIGHTS // math.prod(self.kernel.shape), 200, 2000)))
-        drawn, annealed = np.empty((num_samples, machine.widths[0]), self.variable_dtype), anneals * (steps * 3 // 4)
+        drawn = np.empty((num_samples, machine.widths[0]), self.variable_dtype)
+        annealed, jumps = (steps * 3 // 4, steps // 10) if anneals else (0, 0)
         for first in range(0, num_samples, size):
             key = noise.make_key(*key.astype("uint32").tolist()) if first else key
             if anneals:
                 h = chains.from_states(machine, annealing.population(machine, size, annealed, key), key)
+                # Annealing can miss a narrow mode that training has found, and the other way round.
+                landmarks = ops.concatenate([h[:_LANDMARKS], self._starting_states(_LANDMARKS, key)])
+                h = chains.jump(machine, h, landmarks, backend.trip_count(jumps), key)
             elif starts is None:
                 h = self._starting_states(size, key)
             else:
                 x = ops.convert_to_tensor(starts[(first + np.arange(size)) % len(starts)])
                 h = chains.from_states(machine, machine.visible.standardize(x), key)
-            x = chains.draw(machine, sampler, h, backend.trip_count(steps - 1 - annealed), mean, key)
+            x = chains.draw(machine, sampler, h, backend.trip_count(steps - 1 - annealed - jumps), mean, key)
             drawn[first : first + size] = backend.to_numpy(x)[: num_samples - first]
         return self._layout().restore(drawn)
 

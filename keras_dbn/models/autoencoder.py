@@ -131,7 +131,10 @@ class UnrolledAutoencoder(Model):
     def _competes_with_pca(self, survey: Survey) -> bool:
         """Whether PCA solves the same problem, and the user has left every weight free."""
         rule, learned = self._trainer.rule, self._trainer.learned_weights()
-        is_plain = not (rule.loss or rule.corruption or any(rule.activity_regularizers)) and survey.sample.y is None
+        is_plain = (
+            not (self._trainer.options["loss"] or rule.corruption or any(rule.activity_regularizers))
+            and survey.sample.y is None
+        )
         is_free = all(weight.trainable and not (weight.regularizer or weight.constraint) for weight in learned)
         return bool(self.blocks[0].linear_width) and is_plain and is_free
 
@@ -145,11 +148,13 @@ class UnrolledAutoencoder(Model):
     def _held_out_score(self, rows: Rows) -> float:
         """Cross-entropy has a floor far above zero, which would hide gains."""
         logs = fitting.evaluate(self, rows, None, None, 0, None)
-        return -logs["reconstruction_error" if self.input_units.bounds and not self._trainer.rule.loss else "loss"]
+        return -logs[
+            "reconstruction_error" if self.input_units.bounds and not self._trainer.options["loss"] else "loss"
+        ]
 
-    def _after_search(self, survey: Survey, held_out: Rows) -> None:
-        if self._competes_with_pca(survey) and held_out.table is not None:
-            fall_back_on_pca(self, survey, held_out.table.x)
+    def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
+        assert held_out.table is not None
+        return self._competes_with_pca(survey) and fall_back_on_pca(self, survey, held_out.table.x)
 
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
         return Reconstruction(

@@ -84,11 +84,12 @@ class Model(keras.Model):
         return -fitting.evaluate(self, rows, None, None, 0, None)["loss"]
 
     def _least_gain(self, score: float) -> float:
-        """The rise in that score that is worth another round."""
+        """The rise in that score that is worth a longer round."""
         return 0.003 * abs(score)
 
-    def _after_search(self, survey: Survey, held_out: Rows) -> None:
-        """A last chance to use the held-out rows."""
+    def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
+        """Becomes a simpler model if that does as well on these rows, and says whether it has."""
+        return False
 
     def _stack(self) -> Stack:
         return Stack([level._machine() for level in self._levels()])

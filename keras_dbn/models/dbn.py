@@ -98,7 +98,8 @@ def check_belief_network(layers: Sequence[Any]) -> None:
         if lower.hidden != upper.visible:
             raise ValueError(
                 f"This stack is not a deep belief network: `{lower.name}` has {lower.hidden} hidden units but "
-                f"`{upper.name}` has {upper.visible} visible units. They are one layer, so they must match."
+                f"`{upper.name}` has {upper.visible} visible units. They are one layer, so they must match. "
+                "Set `visible`, or train the stack with `greedy_pretrain`."
             )
 
 

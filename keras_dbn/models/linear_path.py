@@ -1,9 +1,10 @@
 """Keeps an autoencoder at least as good as PCA.
 
 On real values, a fixed projection onto the principal components runs beside the network, which learns what to add.
-With its top kernel at zero the network adds nothing, so that is where fine-tuning starts and what it must beat.
+With its first kernel at zero the network adds nothing, so that is where fine-tuning starts and what it must beat.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,12 @@ def _components(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return directions, np.maximum(spreads, 0.01 * spreads.max() or 1)
 
 
-def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) -> None:
-    """Makes the model PCA of the surveyed rows, if that is better on the flat rows `x` or, by default, on those."""
-    x = survey.typical(_COMPARED_ROWS) if x is None else x
+def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) -> bool:
+    """Makes the model PCA of the surveyed rows if that is better on some of them, and says whether it has.
+
+    On the held-out flat rows `x`, the network must lead by a standard error.
+    """
+    doubt, x = x is not None, survey.typical(_COMPARED_ROWS) if x is None else x
     first, top = model.blocks[0], model.blocks[-1]
     if model.input_units.bounds is None:
         values = {name: first._read_visible(name).astype("float64") for name in ("offset", "scale", "log_std")}
@@ -46,20 +50,22 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
     directions, spreads = _components((survey.typical() - survey.mean) / scale, model.code_width)
     z = (x - survey.mean) / scale
     ours = (x - model._inference.rows_of("reconstruct", Rows.from_array(x))) / scale
-    if np.square(z - z @ directions @ directions.T).sum() >= np.square(ours).sum():
-        return
+    lead = np.square(z - z @ directions @ directions.T).sum(axis=1) - np.square(ours).sum(axis=1)
+    if lead.mean() >= doubt * lead.std() / math.sqrt(len(x)):
+        return False
     first._assign_visible(Gaussian().at(values))
     encoder, decoder = noise_level[:, None] * directions / spreads, directions * spreads / noise_level[:, None]
     first.linear_encoder.assign(encoder)
     first.linear_decoder.assign(decoder)
-    for name, weight in top._learned().items():
+    for name, weight in first._learned().items():
         if name.endswith("kernel"):
             weight.assign(np.zeros(weight.shape))
-    # The biases take up the mean, and cancel what the network now gives for every code.
-    mean = (survey.mean - values["offset"]) / (scale * noise_level)
-    top.hidden_bias.assign(-mean @ encoder)
-    constant = to_numpy(model._stack().down(ops.zeros((1, model.code_width), model.variable_dtype)).fields[0])[0]
-    first.visible_bias.assign(to_numpy(first.visible_bias) - constant + mean)
+    # The biases take up the mean, and cancel what the network now gives for every row.
+    mean, stack = (survey.mean - values["offset"]) / (scale * noise_level), model._stack()
+    code = stack.up(ops.convert_to_tensor(mean[None], model.variable_dtype)).output
+    top.hidden_bias.assign(to_numpy(top.hidden_bias) - to_numpy(code)[0])
+    first.visible_bias.assign(mean)
+    return True
 
 
 class LinearGuard:

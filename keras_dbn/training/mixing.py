@@ -15,6 +15,7 @@ from keras_dbn.machine import Machine
 _PROBE_STEPS, _PROBE_CHAINS = 32, 50
 # Chains whose hidden states still correlate this much after the probe's steps are stuck in their modes.
 _STUCK = 0.4
+_SLOWEST = 1 / 16
 # Up to this size tempering is cheap. Far above it, neighbouring temperatures would also be too unlike to swap.
 _MOST_TEMPERED_WEIGHTS = 2**17
 _FIRST_LOOK, _SMALL_PERIOD, _LARGE_PERIOD = 50, 500, 2000
@@ -38,7 +39,7 @@ def _probe(machine: Machine, h: Tensor, x: Tensor, key: Tensor) -> tuple[Tensor,
 
 
 class MixingWatch:
-    """Switches stuck chains to tempering. After a collapse, goes back to the last sound weights at half the rate.
+    """Tempers stuck chains. After a collapse, goes back to the last sound weights, and tempers or halves the rate.
 
     All that it knows is in the trainer's notes, which are saved, so a resumed run acts alike.
     """
@@ -61,11 +62,12 @@ class MixingWatch:
         memory, lead = map(float, _probe(rbm._generator(), h, x, key))
         # For real values the bound is off by a mode's volume, at most a nat or two for each feature.
         self._collapsed = lead < -5 - (0 if rbm.visible.bounds else 2 * x.shape[1])
+        can_temper = self._is_small and "tempering" not in trainer.notes
         if not self._collapsed:
             trainer.note_weights("sound")
-        elif trainer.restore_weights("sound"):
-            trainer.notes["slowed"] = trainer.notes.get("slowed", np.array(1.0)) / 2
-        if (self._collapsed or memory > _STUCK) and self._is_small and "tempering" not in trainer.notes:
+        elif trainer.restore_weights("sound") and not can_temper:
+            trainer.notes["slowed"] = np.maximum(trainer.notes.get("slowed", 1.0) / 2, _SLOWEST)
+        if can_temper and (self._collapsed or memory > _STUCK):
             trainer.notes["tempering"] = np.array(True)
             sampler = trainer.rule.sampler
             trainer.state.assign(sampler.start_at(ops.convert_to_tensor(pad(backend.to_numpy(h), sampler.num_chains))))

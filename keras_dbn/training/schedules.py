@@ -16,8 +16,9 @@ from keras_dbn.training.feed import Burst, Feed, feed_for
 _UPDATES_PER_EPOCH = 250
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_ROWS = 0.1, 2000, 20
 # In seconds of `defaults.update_cost`. Large jobs get enough for their passes instead.
-_BUDGET = 30.0
+_BUDGET = 25.0
 _PASSES, _MOST_UPDATES_FOR_PASSES, _MOST_UPDATES = 50, 13_000, 200_000
+_LONGEST_ROUND_PASSES, _LONGEST_ROUND_UPDATES = 600, 12_000
 _STRONGEST_DECAY = 5.0
 
 
@@ -56,6 +57,8 @@ class _Round(NamedTuple):
     restarts: bool = False
     """From the weights that `fit` began with, not from the best so far."""
     on_all_rows: bool = False
+    repeats: bool = False
+    """Whether it is only there to take in the held-out rows."""
 
 
 class _Outcome(NamedTuple):
@@ -100,6 +103,7 @@ class Search(Fixed):
         most = math.ceil(self._budget / defaults.update_cost(model, batch_size) / steps)
         super().__init__(model, self._feeds(False), 2 * most, steps, True, shuffle)
         self._survey, self._verbose, self._progress = survey, verbose, None
+        self._longest_round = math.ceil(max(_LONGEST_ROUND_PASSES * passes, _LONGEST_ROUND_UPDATES) / steps)
         self._first_decay = model._trainer.kernel_decay
         self._first_epochs = math.ceil(model._first_round_updates / steps)
         model._trainer.forget_notes("search")
@@ -109,9 +113,9 @@ class Search(Fixed):
         epochs, decay = self._first_epochs, self._first_decay or 0.0
         _, spent, cost = yield _Round(epochs, decay)
         weights = sum(math.prod(level.kernel.shape) for level in self._model._levels())
-        may_overfit = weights > 0.05 * self._survey.num_rows * len(self._survey.mean)
+        may_overfit = weights > 0.02 * self._survey.num_rows * len(self._survey.mean)
         weakest = self._model.optimizer.kernel_decay if self._first_decay else math.inf
-        for factor in (3, 1.7, 1.3) if self._first_decay and (may_overfit or spent < 0.05 * self._budget) else ():
+        for factor in (3, 1.7, 1.3) if self._first_decay and may_overfit else ():
             before = decay
             for step in (factor, 1 / factor):
                 while weakest <= decay * step <= _STRONGEST_DECAY and spent < 0.4 * self._budget:
@@ -123,7 +127,7 @@ class Search(Fixed):
                     break
             if decay < 2 * weakest:
                 break
-        while (left := int((self._budget - spent) / cost)) >= epochs:
+        while (left := min(int((self._budget - spent) / cost), self._longest_round)) >= epochs:
             if left < 6 * epochs:
                 yield _Round(left, decay, on_all_rows=self._folds_in)
                 return
@@ -132,7 +136,11 @@ class Search(Fixed):
             if not gained:
                 break
         if self._folds_in:
-            yield _Round(epochs, decay, on_all_rows=True)
+            yield _Round(epochs, decay, on_all_rows=True, repeats=True)
+
+    def _gains(self, current: _Round, score: float, best: float) -> bool:
+        least = self._model._least_gain(score)
+        return score > best + (max(least, 0) if current.restarts else least)
 
     def _replay(self) -> tuple[_Round | None, int]:
         """The current round, and the epoch at which it starts."""
@@ -142,7 +150,7 @@ class Search(Fixed):
         for score, cost in outcomes:
             assert current is not None
             start, spent = start + current.epochs, spent + current.epochs * cost
-            gained = score > best + self._model._least_gain(score)
+            gained = self._gains(current, score, best)
             best = max(best, score)
             try:
                 current = plan.send((gained, spent, cost))
@@ -164,6 +172,9 @@ class Search(Fixed):
         if epoch == self._start:
             trainer.restore_weights("search_start" if current.restarts else "search_best")
             trainer.kernel_decay = current.decay
+            if current.repeats and self._model._fall_back(self._survey, self._held_out):
+                trainer.note_weights("search_best")
+                return False
         if self._verbose and self._progress is None:
             print(f"Round {len(trainer.notes['search_outcomes'])}: weight decay {current.decay:.2g}", flush=True)
             verbose = 1 if self._verbose == "auto" else self._verbose
@@ -182,7 +193,7 @@ class Search(Fixed):
         trainer, done, shown = self._model._trainer, epoch + 1 - self._start, [("loss", logs["loss"])]
         if done == self._round.epochs:
             outcomes, score = trainer.notes["search_outcomes"], self._score()
-            if score > outcomes[:, 0].max():
+            if score > (best := outcomes[:, 0].max()) or self._gains(self._round, score, best):
                 trainer.note_weights("search_best")
             cost = self.steps * defaults.update_cost(self._model, self.feed.batch_size)
             trainer.notes["search_outcomes"] = np.vstack([outcomes, [score, cost]])
@@ -196,4 +207,4 @@ class Search(Fixed):
         if not self._model.stop_training or self._score() < trainer.notes["search_outcomes"][:, 0].max():
             trainer.restore_weights("search_best")
         trainer.forget_notes("search")
-        self._model._after_search(self._survey, self._held_out)
+        self._model._fall_back(self._survey, self._held_out)

@@ -141,7 +141,7 @@ class Trainer:
             self._runner = (description, model.optimizer), runner
         return self._runner[1]
 
-    def _description(self) -> Hashable:
+    def _description(self) -> Any:
         """All that a step depends on besides the values of variables."""
         model = self.model
         frozen = tuple(weight.trainable for weight in model.weights)
