@@ -26,6 +26,8 @@ class LogPartition(NamedTuple):
     reverse: float
     low: float
     high: float
+    doubt: float
+    """How far the raw estimates lay from each other, or below what is certain."""
 
 
 @backend.compiled
@@ -88,7 +90,9 @@ def log_partition(
     if machine.visible.group_states() is not None:  # Z is a sum over states, and these are some of them
         seen = ops.concatenate([v[:count], starts])
         floor = -float(backend.to_numpy(free_energy(machine, seen)).min())
-    return LogPartition(*np.maximum([*both, min(both - margins), max(both + margins)], floor).tolist())
+    doubt = float(max(both.max(), floor) - both.min())
+    forward, reverse, low, high = np.maximum([*both, min(both - margins), max(both + margins)], floor).tolist()
+    return LogPartition(forward, reverse, low, high, doubt)
 
 
 def population(machine: Machine, size: int, steps: int, key: np.ndarray) -> Tensor:

@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from keras_dbn import annealing
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
 from keras_dbn.machine import Machine
@@ -37,7 +38,7 @@ def from_states(machine: Machine, v: Tensor, key: Tensor) -> Tensor:
 
 
 @backend.compiled
-def jump(machine: Machine, h: Tensor, landmarks: Tensor, steps: Tensor, key: Tensor) -> Tensor:
+def _jump(machine: Machine, h: Tensor, landmarks: Tensor, steps: Tensor, key: Tensor) -> Tensor:
     """Gibbs steps, each followed by a jump towards the modes of the hidden states `landmarks`."""
     noise = Noise(key).at(_JUMP)
     fields, noise_at = machine.hidden_field(machine.sample_visible(landmarks, noise)), noise.by_step()
@@ -47,6 +48,17 @@ def jump(machine: Machine, h: Tensor, landmarks: Tensor, steps: Tensor, key: Ten
         return machine.jump(machine.sweep(state, draws), fields, draws)
 
     return backend.loop(steps, step, h)
+
+
+def balanced(machine: Machine, known: Tensor, size: int, steps: int, key: Tensor) -> tuple[Tensor, int]:
+    """Hidden states in the modes' shares, and how many of the `steps` are left.
+
+    Annealing can miss a narrow mode that the `known` states have found, and the other way round, so jumps aim at both.
+    """
+    annealed, jumps = steps * 3 // 4, steps // 10
+    h = from_states(machine, annealing.population(machine, size, annealed, key), key)
+    landmarks = ops.concatenate([h[: known.shape[0]], known])
+    return _jump(machine, h, landmarks, backend.trip_count(jumps), key), steps - annealed - jumps
 
 
 @backend.compiled

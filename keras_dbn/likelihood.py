@@ -50,11 +50,8 @@ class Estimate:
     method: str
     forward: float | None = None
     reverse: float | None = None
-
-    @property
-    def reliable(self) -> bool:
-        """False if the two directions lie more than a nat apart. The truth may then be outside the interval."""
-        return self.reverse is None or self.forward is None or abs(self.forward - self.reverse) <= _RELIABLE_NATS
+    reliable: bool = True
+    """False if the two directions lie more than a nat apart. The truth may then be outside the interval."""
 
     def __str__(self) -> str:
         detail = "" if self.reverse is None else f" in [{self.low:.2f}, {self.high:.2f}], reverse {self.reverse:.2f}"
@@ -64,9 +61,14 @@ class Estimate:
         def rest(log_partition: float | None) -> Any:
             return None if log_partition is None else min(total - log_partition, ceiling)
 
-        return Estimate(
-            rest(self.value), rest(self.high), rest(self.low), method, rest(self.forward), rest(self.reverse)
-        )
+        sides = {
+            "value": self.value,
+            "low": self.high,
+            "high": self.low,
+            "forward": self.forward,
+            "reverse": self.reverse,
+        }
+        return dataclasses.replace(self, method=method, **{name: rest(value) for name, value in sides.items()})
 
 
 def log_likelihood(
@@ -232,14 +234,16 @@ def _anneal_both_ways(
         )
         length *= 3
         is_spent = length > min(_MOST_STEPS, _MOST_OPERATIONS / step_cost)
-        if steps != "auto" or is_spent or abs(found.forward - found.reverse) <= _AGREEMENT_NATS:
+        if steps != "auto" or is_spent or found.doubt <= _AGREEMENT_NATS:
             break
-    estimate = Estimate(found.forward, found.low, found.high, "AIS", found.forward, found.reverse)
+    estimate = Estimate(
+        found.forward, found.low, found.high, "AIS", found.forward, found.reverse, found.doubt <= _RELIABLE_NATS
+    )
     if not estimate.reliable:
         logging.getLogger("keras_dbn").warning(
             "The estimate is unreliable: after %d steps, its two directions lie %.1f nats apart. Raise `steps`.",
             length // 3,
-            abs(found.forward - found.reverse),
+            found.doubt,
         )
     return estimate
 

@@ -15,6 +15,7 @@ CLASSES = np.eye(4, dtype="float32")[np.random.default_rng(3).integers(4, size=(
 # A function that makes the model, and its data.
 MODELS = {
     "rbm": (lambda: kd.RBMLayer(4, sparsity=0.2, kernel_regularizer="l2", seed=0), BITS),
+    "pixel rbm": (lambda: kd.RBMLayer(4, kd.units.Rescaled(), sampler="pcd", seed=0), 255 * BITS),
     "gaussian rbm": (lambda: kd.RBMLayer(4, "gaussian", "spin", corruption="gaussian", seed=0), REALS),
     "tempered rbm": (
         lambda: kd.RBMLayer(4, kd.units.Categorical(4), sampler=kd.samplers.ParallelTempering(2, 4, 3), seed=0),
@@ -44,6 +45,7 @@ def hot_loops(name):
     results = {
         "weights": np.concatenate([weight.ravel() for weight in model.get_weights()]),
         "reconstruct": model.reconstruct(x),
+        "anomalies": model.anomaly_score(x),
         "maximize": visualizer.maximize(0, restarts=1, steps=40),
     }
     if hasattr(model, "sample"):

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 from scipy.special import logsumexp
+from sklearn.decomposition import PCA
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -50,6 +51,16 @@ def make_rbm(visible_width, hidden_width, scale=1.0, seed=0, **options):
 
 def parameters(rbm):
     return [to_numpy(w).astype("float64") for w in (rbm.kernel, rbm.visible_bias, rbm.hidden_bias)]
+
+
+def low_rank(rng, rows, width, rank, noise=0.1):
+    return rng.normal(size=(rows, rank)) @ rng.normal(size=(rank, width)) + noise * rng.normal(size=(rows, width))
+
+
+def pca_error(train, test, width):
+    train, test = (np.reshape(x, (len(x), -1)).astype("float64") for x in (train, test))
+    pca = PCA(width, svd_solver="full").fit(train)
+    return ((pca.inverse_transform(pca.transform(test)) - test) ** 2).sum(axis=1).mean()
 
 
 def sigmoid(x):

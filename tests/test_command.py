@@ -40,6 +40,13 @@ def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
         np.testing.assert_allclose(codes["test"], model.encode(digits[codes["test_rows"]]), atol=0.02)
 
 
+def test_unsuitable_test_rows_are_found_before_training(bits, tmp_path, capsys):
+    np.savez(tmp_path / "data.npz", x_train=bits, x_test=bits * 200)
+    assert cli.main(["--data", str(tmp_path / "data.npz"), "--out", str(tmp_path / "out")]) == 1
+    printed = capsys.readouterr()
+    assert ("from 0 to 200" in printed.err, printed.out, (tmp_path / "out").exists()) == (True, "", False)
+
+
 def test_a_folder_as_people_keep_it(tmp_path):
     for name in ("cats", "dogs", ".cache"):
         (tmp_path / name).mkdir()

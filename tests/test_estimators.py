@@ -5,6 +5,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import low_rank, sigmoid
 
 from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
 
@@ -39,6 +40,31 @@ def test_grid_search_finds_that_one_unit_cannot_tell_four_patterns_apart():
     one, eight = search.cv_results_["mean_test_score"]
     assert one + 0.1 < eight > 0.95
     assert search.best_estimator_[0].components_.shape == (8, 24)
+
+
+def test_attributes_reproduce_transform_on_real_values():
+    x = low_rank(np.random.default_rng(0), 100, 4, 2) * [1, 10, 100, 0.1] + 50
+    model = RBMTransformer(3, random_state=0).fit(x)
+    np.testing.assert_allclose(
+        sigmoid(x @ model.components_.T + model.intercept_hidden_), model.transform(x), atol=1e-4
+    )
+
+
+def test_partial_fit_that_starts_with_one_row_does_as_well():
+    x = low_rank(np.random.default_rng(0), 1025, 6, 2) * 10 + 50
+    errors = []
+    for batches in ([x[:1], *np.split(x[1:], 32)], np.split(x[1:], 32)):
+        model = RBMTransformer(8, random_state=0)
+        for batch in batches * 3:
+            model.partial_fit(batch)
+        errors.append(((model.inverse_transform(model.transform(x)) - x) ** 2).mean())
+    assert errors[0] < 1.2 * errors[1] < 0.5 * x.var(axis=0).mean()
+
+
+def test_held_out_rows_past_the_training_range_are_scored(bits):
+    model = RBMTransformer(3, random_state=0).fit(bits)
+    bits[5, 2] = 3.0
+    assert model.score_samples(bits).argmin() == 5
 
 
 def test_autoencoder_round_trip(bits):

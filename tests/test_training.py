@@ -4,8 +4,7 @@ import keras
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
-from sklearn.decomposition import PCA
-from support import BACKEND, assert_same_weights, make_rbm, only_on, parameters, run_python, sigmoid
+from support import BACKEND, assert_same_weights, make_rbm, only_on, parameters, pca_error, run_python, sigmoid
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -16,11 +15,6 @@ MODELS = {
     "autoencoder": lambda **options: kd.UnrolledAutoencoder([8, 3], seed=0, **options),
 }
 each_model = pytest.mark.parametrize("make", MODELS.values(), ids=list(MODELS))
-
-
-def pca_error(train, test, width):
-    pca = PCA(width).fit(train)
-    return ((pca.inverse_transform(pca.transform(test)) - test) ** 2).sum(axis=1).mean()
 
 
 def test_defaults_beat_pca_on_digits(digits):

@@ -17,15 +17,15 @@ from keras_dbn.machine import Machine, Stack
 from keras_dbn.settings import Setting
 from keras_dbn.training.contrastive import Contrastive, with_base
 from keras_dbn.training.defaults import LAYER_EPSILON
-from keras_dbn.training.mixing import MixingWatch
-from keras_dbn.units import Auto, Gaussian, Units
+from keras_dbn.training.mixing import MixingWatch, is_small
+from keras_dbn.units import Auto, Bernoulli, Gaussian, Units
 
 # One chain tends to stay with its first guess, so a mean needs several.
 _CHAINS_FOR_MEAN = 10
 MOST_SAMPLED_VALUES = 2**30
-# Shares of modes are as exact as the population is large, which small models can afford.
-_POPULATION_WEIGHTS, _LARGEST_POPULATION = 2**26, 4096
+_SMALLEST_POPULATION, _LARGEST_POPULATION = 256, 4096
 _LANDMARKS = 100
+_NARROW = 12
 _JUDGING_CHAINS, _JUDGING_STEPS = 32, 3000
 _STRONGEST_FIRST_DECAY = 1.5
 
@@ -85,7 +85,10 @@ class RBMLayer(Pretrainable):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if self.visible == Auto():
             self.visible = "bernoulli"
-        self._build_level(input_shape, self.learn_variance)
+        # From small weights, all the units of a narrow layer learn the largest modes, and the rest merge.
+        diversity = min(1, _NARROW / self.units) ** 2 * (self._is_generative() and self.hidden == Bernoulli())
+        width = math.prod(size or 1 for size in input_shape[1:])
+        self._build_level(input_shape, self.learn_variance, 2.4 * diversity / math.sqrt(width))
 
     def _settle(self, units: Units) -> None:
         rate, self.visible = self._peak_rate(), units
@@ -177,12 +180,14 @@ class RBMLayer(Pretrainable):
         self._require_built()
         return with_base(self._machine(), self._trainer.state.values())
 
+    def _has_chains(self) -> bool:
+        return bool(self.sampler.persistent_chains and self._trainer.state.step_count())
+
     def _starting_states(self, count: int, key: np.ndarray) -> Tensor:
         """Hidden states to sample from: the training chains, which have mixed already, if any."""
-        state = self._trainer.state
-        if not self.sampler.persistent_chains or not state.step_count():
+        if not self._has_chains():
             return chains.from_base_rates(self._generator(), count, key)
-        return pad(backend.to_numpy(self._rule().sampler.positions(state.values())), count)
+        return pad(backend.to_numpy(self._rule().sampler.positions(self._trainer.state.values())), count)
 
     def _sampling_key(self, seed: int | None) -> np.ndarray:
         self._require_built()
@@ -200,8 +205,9 @@ class RBMLayer(Pretrainable):
     ) -> np.ndarray:
         """Draws rows from the model. The model does not change.
 
-        By default a population of chains is annealed from independent units, so that each mode gets its share.
-        With `sampler` or `start`, each row comes from one plain chain instead.
+        By default chains are annealed from independent units and then jump between modes, so that each mode gets
+        its share. With `sampler` or `start`, each row comes from one plain chain instead, as it does for a model
+        of more than 131,072 weights that has training chains to start from.
 
         Args:
             num_samples: How many rows to draw.
@@ -215,27 +221,24 @@ class RBMLayer(Pretrainable):
         key, machine = self._sampling_key(seed), self._generator()
         check_sample_size(num_samples, [self])
         settings.check_count("steps", steps)
-        anneals = sampler is None and start is None and self.hidden.has_energy
-        sampler = samplers.PCD() if anneals else self._suited(samplers.get(sampler or self.sampler))
+        # In a large model neither annealing nor jumps find the modes, and its training chains are the best start.
+        balances = sampler is None and start is None and self.hidden.has_energy
+        balances = balances and (is_small(self.kernel) or not self._has_chains())
+        sampler = samplers.PCD() if balances else self._suited(samplers.get(sampler or self.sampler))
         starts = None if start is None else next(self._inference.read(start).read(num_samples, None)).x
         size = math.ceil(num_samples / math.ceil(num_samples / _LARGEST_POPULATION))
-        if anneals:
-            size = max(size, int(np.clip(_POPULATION_WEIGHTS // math.prod(self.kernel.shape), 200, 2000)))
+        size = max(size, _SMALLEST_POPULATION) if balances else size
         drawn = np.empty((num_samples, machine.widths[0]), self.variable_dtype)
-        annealed, jumps = (steps * 3 // 4, steps // 10) if anneals else (0, 0)
         for first in range(0, num_samples, size):
-            key = noise.make_key(*key.astype("uint32").tolist()) if first else key
-            if anneals:
-                h = chains.from_states(machine, annealing.population(machine, size, annealed, key), key)
-                # Annealing can miss a narrow mode that training has found, and the other way round.
-                landmarks = ops.concatenate([h[:_LANDMARKS], self._starting_states(_LANDMARKS, key)])
-                h = chains.jump(machine, h, landmarks, backend.trip_count(jumps), key)
+            key, left = noise.make_key(*key.astype("uint32").tolist()) if first else key, steps - 1
+            if balances:
+                h, left = chains.balanced(machine, self._starting_states(_LANDMARKS, key), size, left, key)
             elif starts is None:
                 h = self._starting_states(size, key)
             else:
                 x = ops.convert_to_tensor(starts[(first + np.arange(size)) % len(starts)])
                 h = chains.from_states(machine, machine.visible.standardize(x), key)
-            x = chains.draw(machine, sampler, h, backend.trip_count(steps - 1 - annealed - jumps), mean, key)
+            x = chains.draw(machine, sampler, h, backend.trip_count(left), mean, key)
             drawn[first : first + size] = backend.to_numpy(x)[: num_samples - first]
         return self._layout().restore(drawn)
 

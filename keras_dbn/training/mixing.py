@@ -21,6 +21,10 @@ _MOST_TEMPERED_WEIGHTS = 2**17
 _FIRST_LOOK, _SMALL_PERIOD, _LARGE_PERIOD = 50, 500, 2000
 
 
+def is_small(kernel: Tensor) -> bool:
+    return math.prod(kernel.shape) <= _MOST_TEMPERED_WEIGHTS
+
+
 @backend.compiled
 def _probe(machine: Machine, h: Tensor, x: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     """How far chains remember their start, and the most by which the model can beat independent units on `x`."""
@@ -46,7 +50,7 @@ class MixingWatch:
 
     def __init__(self, rbm: Any, survey: Survey) -> None:
         self._rbm, self._survey = rbm, survey
-        self._is_small = math.prod(rbm.kernel.shape) <= _MOST_TEMPERED_WEIGHTS
+        self._is_small = is_small(rbm.kernel)
         self._collapsed = False
         rbm._trainer.forget_notes("sound", "slowed")
 

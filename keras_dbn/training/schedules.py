@@ -178,7 +178,9 @@ class Search(Fixed):
         if self._verbose and self._progress is None:
             print(f"Round {len(trainer.notes['search_outcomes'])}: weight decay {current.decay:.2g}", flush=True)
             verbose = 1 if self._verbose == "auto" else self._verbose
-            self._progress = keras.utils.Progbar(current.epochs, 20, verbose, 0.5, ["loss", "held_out"], "epoch")
+            self._progress = keras.utils.Progbar(
+                current.epochs, verbose=verbose, stateful_metrics=["loss", "held_out"], unit_name="epoch"
+            )
         return True
 
     def pace(self, epochs: np.ndarray) -> np.ndarray:
