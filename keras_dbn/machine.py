@@ -233,4 +233,5 @@ class Stack(NamedTuple):
             h = level.hidden.mean(field)
             energy -= level.swapped().free_energy(h, level.visible_field(h))
         own = first.visible.surprise(v, first.visible_field(first.hidden.mean(up.fields[0])))
-        return own + (energy - ops.sum(own, axis=1))[:, None] / v.shape[1] + outside
+        # Outliers in the training data get a small mode of their own, but stay far from the rest.
+        return own + (energy - ops.sum(own, axis=1))[:, None] / v.shape[1] + outside + first.visible.remoteness(v) / 2

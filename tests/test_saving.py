@@ -157,8 +157,8 @@ def test_a_newer_format_is_refused():
         kd.RBMLayer.from_config(kd.RBMLayer(2).get_config() | {"format_version": 99})
 
 
-def recorded(name):
-    return np.split(np.loadtxt(FIXTURES / f"format_1_{name}.csv", delimiter=","), 2)
+def recorded(name, version=1):
+    return np.split(np.loadtxt(FIXTURES / f"format_{version}_{name}.csv", delimiter=","), 2)
 
 
 @pytest.mark.parametrize("name", ["rbm", "tempered", "gaussian", "denoising", "autoencoder", "real_autoencoder"])
@@ -197,3 +197,13 @@ def test_format_1_weights_open_whole_and_train_on(name):
     np.testing.assert_allclose(model.reconstruct(x), expected, atol=1e-5)
     model.fit(x, verbose=0)
     assert int(to_numpy(model.optimizer.iterations)) == 5
+
+
+@pytest.mark.parametrize("name", ["tempering", "linear_path"])
+def test_format_2_files_open_whole_and_train_on(name):
+    model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_2_{name}.keras"), recorded(name, 2)
+    np.testing.assert_allclose(model.reconstruct(x), expected, atol=1e-4)
+    assert ("log_gaps" in model._trainer.state.carried) == (name == "tempering")
+    steps = int(to_numpy(model.optimizer.iterations))
+    model.fit(x, verbose=0)
+    assert int(to_numpy(model.optimizer.iterations)) == steps + 1 > 1

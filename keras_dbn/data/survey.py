@@ -74,7 +74,8 @@ def survey_of(rows: Rows, limit: int | None = None) -> Survey:
             "value with a weight above zero. Check the data, `sample_weight` and `observed`."
         )
     spread = np.sqrt(squares / np.where(total > 0, total, 1))
-    return Survey(count, rows.shape, lows, highs, mean, spread, join([one for one, _ in kept]))
+    sample = rows.table if rows.table and kept_share == 1 else join([one for one, _ in kept])
+    return Survey(count, rows.shape, lows, highs, mean, spread, sample)
 
 
 def _below(chunk: Chunk, tickets: np.ndarray, limit: float) -> tuple[Chunk, np.ndarray]:

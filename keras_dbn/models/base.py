@@ -146,7 +146,7 @@ class Model(keras.Model):
             weighted_metrics: The same, since `sample_weight` applies to every metric.
             auto_scale_loss: Has no effect. The rules keep float16 gradients in range themselves.
             run_eagerly: Run op by op, for debugging.
-            steps_per_execution: Batches per call to the device. The result does not depend on it.
+            steps_per_execution: Batches per call to the device.
             jit_compile: By default XLA, except on PyTorch and under a `tf.distribute` strategy.
         """
         if loss_weights is not None:

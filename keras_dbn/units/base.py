@@ -89,6 +89,10 @@ class Units(settings.Component, abc.ABC):
         """For each feature, -log p(x | field), less what depends on neither."""
         return self.loss(x, field)
 
+    def remoteness(self, x: Tensor) -> Tensor:
+        """For each feature, its surprise before anything is learned, where the parameters tell."""
+        return 0.0
+
     def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
         """Of the data's mean negative log-likelihood, for each learned parameter. `share` weighs the rows."""
         return {}

@@ -74,6 +74,9 @@ class Gaussian(Units):
     def surprise(self, x: Tensor, field: Tensor) -> Tensor:
         return ops.square(x - self.mean(field)) / 2
 
+    def remoteness(self, x: Tensor) -> Tensor:
+        return ops.square(x * ops.exp(self.values["log_std"])) / 2
+
     def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
         # The partition function does not depend on the scale, so this term needs no samples.
         return {"log_std": ops.sum(share[:, None] * (1 - x * (x - field)), axis=0)}
