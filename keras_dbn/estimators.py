@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from keras_dbn import likelihood, samplers
+from keras_dbn import likelihood, samplers, settings
 from keras_dbn.backend import backend
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
@@ -99,7 +99,8 @@ class RBMTransformer(_Transformer):
         """One update on the rows `X`.
 
         The first rows say little about the units and scales that the data needs. So early batches are kept, and
-        whenever their rows have doubled, a new model is started from all of them and takes their updates again.
+        whenever their rows have doubled or left the units' range, a new model starts from all of them and takes
+        their updates again.
         """
         is_new = not hasattr(self, "model_")
         X = self._validated(X, reset=is_new)
@@ -108,7 +109,7 @@ class RBMTransformer(_Transformer):
             before, early = sum(len(batch) for batch in early), [*early, X.toarray() if issparse(X) else X.copy()]
             rows = before + X.shape[0]
             self._early = early if rows * X.shape[1] < _EARLY_VALUES and len(early) < _EARLY_BATCHES else None
-            if rows.bit_length() > before.bit_length():
+            if rows.bit_length() > before.bit_length() or not settings.passes(self._check_range, early[-1]):
                 model = self._new_model(self._seed() if is_new else self.model_.seed)
                 model.fit(np.concatenate(early), epochs=0, verbose=0)
                 for batch in early[:-1]:
@@ -116,6 +117,9 @@ class RBMTransformer(_Transformer):
                 self.model_ = model
         self.model_.train_on_batch(X)
         return self
+
+    def _check_range(self, X: np.ndarray) -> None:
+        self.model_.input_units.check_range(X.min(), X.max())
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's pseudo-likelihood, from one random feature; with Gaussian units, minus its free energy."""

@@ -6,6 +6,7 @@ import pytest
 from support import assert_same_weights, low_rank, only_on, pca_error
 
 import keras_dbn as kd
+from keras_dbn.data.rows import Rows, join
 from keras_dbn.training import schedules
 
 pytestmark = [only_on("tensorflow", "jax")]  # tens of thousands of steps are slow op by op
@@ -82,3 +83,11 @@ def test_it_takes_what_fit_takes(bits, form):
     data = (lambda: iter([np.tile(x, (50, 1))])) if form == "stream" else x
     model.fit(data, epochs="auto", validation_data=x if form == "validation" else None, verbose=0)
     assert model.reconstruction_error(x).mean() < 0.5 * x.var(axis=0).sum()
+
+
+def test_a_stream_holds_out_varied_rows_that_training_never_sees():
+    table = Rows.from_array((np.random.default_rng(0).random((1000, 16)) < 0.1).astype("float32"))
+    training, held_out = Rows(table.shape, table.read).hold_out(100, 1000, table.table, np.random.default_rng(0))
+    kept, held = join(list(training.chunks())).x, held_out.table.x
+    assert (len(kept) + len(held), len(np.unique(held, axis=0)) > 20) == (1000, True)
+    assert not {*map(bytes, kept)} & {*map(bytes, held)}

@@ -156,3 +156,39 @@ def test_sizes_past_the_limits_are_refused_at_once(bits):
     for call in (rbm.sample, kd.DeepBeliefNetwork([rbm]).sample, lambda count: rbm.impute(bits, num_samples=count)):
         with pytest.raises(ValueError, match="several calls"):
             call(10**9)
+
+
+def test_a_further_fit_on_a_few_rows_keeps_what_was_learned(x):
+    model = autoencoder(16 * x)
+    copy = kd.UnrolledAutoencoder([32, 8])
+    copy.build(x.shape)
+    copy.set_weights(model.get_weights())
+    for one in (model, copy):
+        before = one.get_weights()
+        one.compile(keras.optimizers.SGD(0.0))
+        one.fit(16 * x[:8], verbose=0)
+        assert_same_weights(one, before, 1e-5)
+
+
+def test_the_pca_start_follows_weights_and_takes_pairs():
+    rng = np.random.default_rng(0)
+    heavy, light = rng.normal(size=(2, 200, 1)) * np.array([[[1, 1, 1, 0, 0, 0]], [[0, 0, 0, 2, 2, 2]]])
+    model = autoencoder(np.r_[heavy, light], [8, 1], 2, sample_weight=np.repeat([1, 1e-4], 200))
+    assert model.reconstruction_error(heavy).mean() < 0.05
+    model = autoencoder(lambda: iter([(heavy, heavy.copy())]), [8, 1], 2)
+    assert model.reconstruction_error(heavy).mean() < 1e-6
+
+
+def test_labels_in_a_frame_are_ignored(bits):
+    frame = pd.DataFrame(bits).add_prefix("c")
+    models = [autoencoder(frame, [2], 1, y=y, validation_split=0.2) for y in (None, pd.DataFrame({"label": range(60)}))]
+    assert_same_weights(*models)
+
+
+def test_values_under_a_mask_do_not_choose_the_origin():
+    rng = np.random.default_rng(0)
+    x, observed, models = 1.7e9 + rng.normal(0, 20, (100, 2)), rng.random((100, 2)) < 0.4, []
+    for filler in (np.nan, 0):
+        models.append(kd.RBMLayer(2, seed=0))
+        models[-1].fit(np.where(observed, x, filler), observed=observed, verbose=0)
+    assert_same_weights(*models)

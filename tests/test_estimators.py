@@ -61,6 +61,11 @@ def test_partial_fit_that_starts_with_one_row_does_as_well():
     assert errors[0] < 1.2 * errors[1] < 0.5 * x.var(axis=0).mean()
 
 
+def test_partial_fit_chooses_again_when_real_values_arrive(bits):
+    model = RBMTransformer(2, random_state=0).partial_fit(bits[:40]).partial_fit(bits[40:50] * 3.7 - 9)
+    assert model.model_.input_units.bounds is None
+
+
 def test_held_out_rows_past_the_training_range_are_scored(bits):
     model = RBMTransformer(3, random_state=0).fit(bits)
     bits[5, 2] = 3.0

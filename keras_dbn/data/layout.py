@@ -28,6 +28,10 @@ class Layout:
             raise ValueError(f"The frame lacks the columns {absent}, which the model was trained with.")
         return x[list(self.columns)]
 
+    def arranged_if_alike(self, y: Any) -> Any:
+        """For targets and masks, which may be frames of other columns, such as labels."""
+        return self.arranged(y) if self.columns and set(self.columns) <= set(getattr(y, "columns", ())) else y
+
     def restore(self, rows: np.ndarray) -> np.ndarray:
         """Flat rows, with any leading axes, in the data's shape and range."""
         rows = rows if self.origin is None else rows + self.origin.astype("float64")
@@ -45,11 +49,12 @@ def column_names(x: Any) -> tuple[str, ...] | None:
     return names
 
 
-def find_origin(x: Any, dtype: str) -> np.ndarray | None:
+def find_origin(x: Any, dtype: str, observed: np.ndarray | None = None) -> np.ndarray | None:
     """A typical value for each feature, such as a timestamp, that rounding to `dtype` would flatten; else 0."""
     if not isinstance(x, np.ndarray) or np.can_cast(x.dtype, dtype):
         return None
-    rows = np.asarray(x[:: -(-len(x) // _PEEKED_ROWS)], "float64").reshape(-1, x[0].size)
+    peeked = slice(None, None, -(-len(x) // _PEEKED_ROWS))
+    rows = np.where(True if observed is None else observed[peeked], x[peeked], np.nan).reshape(-1, x[0].size)
     if not (np.abs(rows) > _DISTANT).any():
         return None
     known = np.ma.masked_invalid(rows)

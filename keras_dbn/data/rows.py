@@ -165,18 +165,20 @@ class Rows:
         # A stream may come in another order each time, so its rows are told apart by their values.
         mixer = rng.integers(2**63, size=math.prod(self.shape), dtype="uint64")
 
-        def tickets(chunk: Chunk) -> np.ndarray:
-            return (np.nan_to_num(chunk.x).astype("float32").view("uint32") * mixer).sum(axis=1) * mixer[0] / 2.0**64
+        def hashes(chunk: Chunk) -> np.ndarray:
+            return (np.nan_to_num(chunk.x).astype("float32").view("uint32") * mixer).sum(axis=1)
 
-        drawn = tickets(sample)
-        limit = np.quantile(drawn, min(held / len(drawn), 0.1), method="lower")
-        if (drawn <= limit).mean() > 0.5:  # too few distinct rows to spare any
+        hashed = hashes(sample)
+        values, counts = np.unique(hashed, return_counts=True)
+        rare = rng.permutation(values[counts <= max(1, held // 20)])  # one common row must not be the whole judge
+        chosen = rare[: min(held, len(rare) // 10)]
+        if not len(chosen):  # too few distinct rows to spare any
             return self, Rows.from_table(sample, self.shape, missing=self.missing).gathered(held)
 
         def read(size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
-            return rechunk((chunk.select(tickets(chunk) > limit) for chunk in self.read(size, rng)), size)
+            return rechunk((chunk.select(~np.isin(hashes(chunk), chosen)) for chunk in self.read(size, rng)), size)
 
-        held_out = Rows.from_table(sample.select(drawn <= limit), self.shape, missing=self.missing)
+        held_out = Rows.from_table(sample.select(np.isin(hashed, chosen)), self.shape, missing=self.missing)
         return dataclasses.replace(self, read=read), held_out
 
     def transformed(self, function: Callable[[Chunk], Chunk], width: int | None = None) -> "Rows":

@@ -81,8 +81,8 @@ class Reader:
             )
         if is_stream(x):
             raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
-        x, layout = self._array(x)
-        y, observed = layout.arranged(y), layout.arranged(observed)
+        x, layout = self._array(x, observed)
+        y, observed = layout.arranged_if_alike(y), layout.arranged_if_alike(observed)
         reader = dataclasses.replace(self, layout=layout, finds_origin=False)
         cut = math.floor(x.shape[0] * (1 - settings.check_between("validation_split", split, 0, 1)))
         if not 0 < cut < x.shape[0]:
@@ -100,14 +100,17 @@ class Reader:
     def _like(self, training: Rows) -> "Reader":
         return dataclasses.replace(self, layout=training.layout, finds_origin=False)
 
-    def _array(self, given: Any) -> tuple[Any, Layout]:
+    def _array(self, given: Any, observed: Any = None) -> tuple[Any, Layout]:
         """The values in the model's column order, and the layout to read them by."""
         known = self.layout or Layout(())
         x = checks.as_array(known.arranged(given))
         checks.check_has_rows(x.shape)
-        origin = find_origin(x, self.dtype) if self.finds_origin else known.origin
+        columns, origin = known.columns or column_names(given), known.origin
+        if self.finds_origin:
+            mask = Layout((), columns).arranged_if_alike(None if isinstance(observed, str) else observed)
+            origin = find_origin(x, self.dtype, None if mask is None else checks.as_mask(mask, x.shape))
         fits = origin is None or origin.size == math.prod(x.shape[1:])  # if not, the width check will say so
-        return x, Layout(x.shape[1:], known.columns or column_names(given), origin if fits else None)
+        return x, Layout(x.shape[1:], columns, origin if fits else None)
 
     def _targets(self, x: Any, y: Any) -> Any:
         if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):
@@ -135,10 +138,10 @@ class Reader:
         return Chunk(self._flat(x, layout), None if y is None else self._flat(y, layout), weight)
 
     def _from_arrays(self, given: Any, y: Any, weight: Any, observed: Any, missing: bool) -> Rows:
-        x, layout = self._array(given)
-        y = None if y is given else self._targets(x, layout.arranged(y))
+        x, layout = self._array(given, observed)
+        y = None if y is given else self._targets(x, layout.arranged_if_alike(y))
         weight = None if weight is None else checks.as_weights(weight, x.shape[0])
-        mask = None if observed is None else checks.as_mask(layout.arranged(observed), x.shape)
+        mask = None if observed is None else checks.as_mask(layout.arranged_if_alike(observed), x.shape)
 
         def select(index: slice | np.ndarray) -> Chunk:
             chunk = self._chunk(layout, *(None if one is None else one[index] for one in (x, y, weight)))
@@ -169,7 +172,7 @@ class Reader:
             x = checks.as_array(layout.arranged(x))
             checks.check_width(x.shape[1:], batch_shape[1:], "the dataset's first batch")
             weight = None if weight is None else checks.as_weights(weight, x.shape[0])
-            chunk = self._chunk(layout, x, self._targets(x, layout.arranged(y)), weight)
+            chunk = self._chunk(layout, x, self._targets(x, layout.arranged_if_alike(y)), weight)
             return chunk if fresh else chunk.map(np.copy)
 
         return Rows(

@@ -32,10 +32,15 @@ class Survey(NamedTuple):
         return float(np.fmax.reduce(self.highs))
 
     def typical(self, count: int = _SAMPLE_ROWS) -> np.ndarray:
-        """Up to `count` targets that have weight, with the mean in any gap."""
+        """Up to `count` targets, drawn by their weight, with the mean in any gap."""
         x, y, weight = self.sample
-        chosen = np.flatnonzero(weight > 0)
-        chosen = chosen if len(chosen) <= count else np.random.default_rng(0).choice(chosen, count, replace=False)
+        chosen, rng = np.flatnonzero(weight > 0), np.random.default_rng(0)
+        if np.ptp(weight[chosen]):
+            chosen = rng.choice(
+                len(x), min(count, 4 * len(x)), p=weight.astype("float64") / weight.sum(dtype="float64")
+            )
+        elif len(chosen) > count:
+            chosen = rng.choice(chosen, count, replace=False)
         rows = (x if y is None else y)[chosen]
         return np.where(np.isnan(rows), self.mean.astype(rows.dtype), rows)
 

@@ -194,7 +194,8 @@ class Level(keras.Layer):
         if set(values) != set(own):
             raise ValueError(
                 f"`{self.name}` has the weights {sorted(own)}, but was given {sorted(values)}. "
-                "Make it with the same `visible` and `tied` as the model that they came from."
+                "Make it with the same `visible` and `tied` as the model that they came from. An RBM's `visible` is "
+                "settled when it is built: read it from that model, or use `load_model`."
             )
         for name, weight in own.items():
             weight.assign(values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name])))

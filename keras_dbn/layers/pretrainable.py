@@ -24,7 +24,9 @@ class Pretrainable(Level, Model):
     sparsity_cost: Any = Setting(lambda value: check_between("sparsity_cost", value, 0, math.inf))
 
     def _build_level(self, input_shape: tuple[Any, ...], learn_parameters: bool = False, stddev: float = 0) -> None:
-        self._add_weights(input_shape, noise.resolve_seed(self.seed), max(stddev, _INITIAL_STDDEV), True, learn_parameters)
+        self._add_weights(
+            input_shape, noise.resolve_seed(self.seed), max(stddev, _INITIAL_STDDEV), True, learn_parameters
+        )
         if self.hidden == Bernoulli() and self.bias_initializer is None:
             activity = self.sparsity or _INITIAL_ACTIVITY
             self.hidden_bias.assign(np.full(self.units, math.log(activity / (1 - activity))))

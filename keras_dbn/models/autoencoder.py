@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from keras_dbn import settings
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.survey import Survey
@@ -130,11 +132,9 @@ class UnrolledAutoencoder(Model):
 
     def _competes_with_pca(self, survey: Survey) -> bool:
         """Whether PCA solves the same problem, and the user has left every weight free."""
-        rule, learned = self._trainer.rule, self._trainer.learned_weights()
-        is_plain = (
-            not (self._trainer.options["loss"] or rule.corruption or any(rule.activity_regularizers))
-            and survey.sample.y is None
-        )
+        rule, learned, (x, y, _) = self._trainer.rule, self._trainer.learned_weights(), survey.sample
+        is_plain = not (self._trainer.options["loss"] or rule.corruption or any(rule.activity_regularizers))
+        is_plain = is_plain and (y is None or np.array_equal(x, y))
         is_free = all(weight.trainable and not (weight.regularizer or weight.constraint) for weight in learned)
         return bool(self.blocks[0].linear_width) and is_plain and is_free
 
@@ -143,14 +143,14 @@ class UnrolledAutoencoder(Model):
             fall_back_on_pca(self, survey)
 
     def _guards(self, survey: Survey) -> list[Any]:
-        return [LinearGuard(self, survey)] if self._competes_with_pca(survey) and not self.input_units.bounds else []
+        # A later fit may see only some of the data, whose PCA must not replace what the model has learned.
+        is_due = not self._trainer.state.step_count() and not self.input_units.bounds
+        return [LinearGuard(self, survey)] if is_due and self._competes_with_pca(survey) else []
 
     def _held_out_score(self, rows: Rows) -> float:
         """Cross-entropy has a floor far above zero, which would hide gains."""
-        logs = fitting.evaluate(self, rows, None, None, 0, None)
-        return -logs[
-            "reconstruction_error" if self.input_units.bounds and not self._trainer.options["loss"] else "loss"
-        ]
+        by_error = self.input_units.bounds and not self._trainer.options["loss"]
+        return -fitting.evaluate(self, rows, None, None, 0, None)["reconstruction_error" if by_error else "loss"]
 
     def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
         assert held_out.table is not None

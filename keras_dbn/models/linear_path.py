@@ -4,6 +4,7 @@ On real values, a fixed projection onto the principal components runs beside the
 With its first kernel at zero the network adds nothing, so that is where fine-tuning starts and what it must beat.
 """
 
+import logging
 import math
 from typing import Any
 
@@ -20,8 +21,8 @@ _MOST_EXACT_SIDE = 2000
 
 
 def _components(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The leading directions of centred rows, as columns, and the spread along each."""
-    found = min(count, *z.shape)
+    """The leading directions of the rows, as columns, and the spread along each."""
+    found, z = min(count, *z.shape), z - z.mean(axis=0)
     if min(z.shape) > _MOST_EXACT_SIDE:
         from sklearn.utils.extmath import randomized_svd
 
@@ -40,19 +41,26 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
 
     On the held-out flat rows `x`, the network must lead by a standard error.
     """
-    doubt, x = x is not None, survey.typical(_COMPARED_ROWS) if x is None else x
+    rows, doubt = survey.typical(), x is not None
+    x = survey.typical(min(len(rows) // 5 + 1, _COMPARED_ROWS)) if x is None else x
     first, top = model.blocks[0], model.blocks[-1]
     if model.input_units.bounds is None:
         values = {name: first._read_visible(name).astype("float64") for name in ("offset", "scale", "log_std")}
     else:
         values = {"offset": survey.mean, "scale": auto.one_scale(survey), "log_std": 0 * survey.mean}
     scale, noise_level = values["scale"], np.exp(values["log_std"])
-    directions, spreads = _components((survey.typical() - survey.mean) / scale, model.code_width)
-    z = (x - survey.mean) / scale
+    # On rows that it was fitted to, PCA of a small sample would beat any model.
+    judged = {row.tobytes() for row in x}
+    others = rows[[row.tobytes() not in judged for row in rows]]
+    fitted = others if 2 * len(others) >= len(rows) else rows
+    z, directions = (x - fitted.mean(axis=0)) / scale, _components(fitted / scale, model.code_width)[0]
     ours = (x - model._inference.rows_of("reconstruct", Rows.from_array(x))) / scale
     lead = np.square(z - z @ directions @ directions.T).sum(axis=1) - np.square(ours).sum(axis=1)
     if lead.mean() >= doubt * lead.std() / math.sqrt(len(x)):
         return False
+    if model.input_units.bounds:
+        logging.getLogger("keras_dbn").warning("`%s` did not beat PCA, so it is PCA, with Gaussian units.", model.name)
+    directions, spreads = _components(rows / scale, model.code_width)
     first._assign_visible(Gaussian().at(values))
     encoder, decoder = noise_level[:, None] * directions / spreads, directions * spreads / noise_level[:, None]
     first.linear_encoder.assign(encoder)
@@ -69,7 +77,7 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
 
 
 class LinearGuard:
-    """Compares a model of real values with PCA on training rows, after the last update of a `fit`."""
+    """Compares a model of real values with PCA on training rows, at the end of its first `fit`."""
 
     def __init__(self, autoencoder: Any, survey: Survey) -> None:
         self._autoencoder, self._survey = autoencoder, survey

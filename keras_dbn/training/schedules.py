@@ -104,6 +104,7 @@ class Search(Fixed):
         super().__init__(model, self._feeds(False), 2 * most, steps, True, shuffle)
         self._survey, self._verbose, self._progress = survey, verbose, None
         self._longest_round = math.ceil(max(_LONGEST_ROUND_PASSES * passes, _LONGEST_ROUND_UPDATES) / steps)
+        self._is_first_fit = not model._trainer.state.step_count()
         self._first_decay = model._trainer.kernel_decay
         self._first_epochs = math.ceil(model._first_round_updates / steps)
         model._trainer.forget_notes("search")
@@ -172,7 +173,7 @@ class Search(Fixed):
         if epoch == self._start:
             trainer.restore_weights("search_start" if current.restarts else "search_best")
             trainer.kernel_decay = current.decay
-            if current.repeats and self._model._fall_back(self._survey, self._held_out):
+            if current.repeats and self._fall_back():
                 trainer.note_weights("search_best")
                 return False
         if self._verbose and self._progress is None:
@@ -209,4 +210,7 @@ class Search(Fixed):
         if not self._model.stop_training or self._score() < trainer.notes["search_outcomes"][:, 0].max():
             trainer.restore_weights("search_best")
         trainer.forget_notes("search")
-        self._model._fall_back(self._survey, self._held_out)
+        self._fall_back()
+
+    def _fall_back(self) -> bool:
+        return self._is_first_fit and self._model._fall_back(self._survey, self._held_out)
