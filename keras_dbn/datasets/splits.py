@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Data:
 
 
 class Split(NamedTuple):
-    x: np.ndarray
+    x: Any
     labels: np.ndarray | None = None
     names: np.ndarray | None = None
 

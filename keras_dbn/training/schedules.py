@@ -177,7 +177,8 @@ class Search(Fixed):
                 trainer.note_weights("search_best")
                 return False
         if self._verbose and self._progress is None:
-            print(f"Round {len(trainer.notes['search_outcomes'])}: weight decay {current.decay:.2g}", flush=True)
+            rows = ", with the held-out rows" * current.on_all_rows
+            print(f"Round {len(trainer.notes['search_outcomes'])}: weight decay {current.decay:.2g}{rows}", flush=True)
             verbose = 1 if self._verbose == "auto" else self._verbose
             self._progress = keras.utils.Progbar(
                 current.epochs, verbose=verbose, stateful_metrics=["loss", "held_out"], unit_name="epoch"
