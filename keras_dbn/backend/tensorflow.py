@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -77,7 +78,7 @@ class TensorFlow(Backend):
 
         def run(arrays: list[Tensor]) -> Any:
             nonlocal graph
-            tensors = [tf.convert_to_tensor(array) for array in arrays]
+            tensors = [tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x) for x in arrays]
             if graph is None:
                 # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
                 traced = tf.function(lambda tensors: function(tensors), jit_compile=jit, autograph=False)

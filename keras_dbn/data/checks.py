@@ -50,6 +50,8 @@ def check_has_rows(shape: tuple[int, ...], name: str = "x") -> None:
 
 def check_width(shape: tuple[int | None, ...], expected: tuple[int, ...], owner: str) -> None:
     """Flat rows may stand for images, but not rows with the same axes in another order."""
+    if shape == expected:
+        return
     sizes = [[size for size in row if size != 1] for row in (shape, expected)]
     reordered = min(map(len, sizes)) > 1 and sizes[0] != sizes[1]
     if None in shape or math.prod(sizes[0]) != math.prod(expected) or reordered:  # type: ignore[arg-type]

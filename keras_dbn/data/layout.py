@@ -21,8 +21,8 @@ class Layout:
 
     def arranged(self, x: Any) -> Any:
         """A frame's columns in the model's order. Anything else as it is."""
-        names = column_names(x)
-        if self.columns is None or names is None or names == self.columns:
+        names = self.columns and column_names(x)
+        if not self.columns or names is None or names == self.columns:
             return x
         if absent := [name for name in self.columns if name not in names]:
             raise ValueError(f"The frame lacks the columns {absent}, which the model was trained with.")

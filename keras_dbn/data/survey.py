@@ -8,7 +8,7 @@ import numpy as np
 from keras_dbn.data import checks
 from keras_dbn.data.rows import Chunk, Rows, join
 
-_SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 20_000
+_SAMPLE_VALUES, _SAMPLE_ROWS, _ROUGH_ROWS = 2**23, 20_000, 2000
 
 
 class Survey(NamedTuple):
@@ -45,12 +45,15 @@ class Survey(NamedTuple):
         return np.where(np.isnan(rows), self.mean.astype(rows.dtype), rows)
 
 
-def survey_of(rows: Rows, limit: int | None = None) -> Survey:
-    """Reads the data once, or `limit` rows of a stream, and refuses NaN and infinity."""
+def survey_of(rows: Rows, limit: int | None = None, exact: bool = True) -> Survey:
+    """Reads the data once, or `limit` rows of a stream, and refuses NaN and infinity.
+
+    Unless `exact`, the sample is small, and the mean and spread may come from only some of the rows.
+    """
     if rows.surveyed:
         return rows.surveyed
     width, count = math.prod(rows.shape), 0
-    room = int(np.clip(_SAMPLE_VALUES // width, 100, _SAMPLE_ROWS))
+    room = int(np.clip(_SAMPLE_VALUES // width, 100, _SAMPLE_ROWS if exact else _ROUGH_ROWS))
     total, mean, squares = np.zeros((3, width))
     lows = highs = np.full(width, np.nan)
     kept: list[tuple[Chunk, np.ndarray]] = []
@@ -62,7 +65,8 @@ def survey_of(rows: Rows, limit: int | None = None) -> Survey:
         checks.finite_range(extremes, rows.missing)
         count, lows, highs = count + len(x), np.fmin(lows, extremes[0]), np.fmax(highs, extremes[1])
 
-        added, chunk_mean, chunk_squares = _moments(x, chunk.weight, rows.missing)
+        every = 1 if exact or rows.missing or count < _ROUGH_ROWS or not chunk.weight.all() else 8
+        added, chunk_mean, chunk_squares = _moments(x[::every], every * chunk.weight[::every], rows.missing)
         total = total + added
         share = added / np.where(total > 0, total, 1)
         squares = squares + chunk_squares + (chunk_mean - mean) ** 2 * (total - added) * share

@@ -103,8 +103,10 @@ class Level(keras.Layer):
         return backend.to_numpy(getattr(self, f"visible_{name}"))
 
     def _layout(self) -> Layout:
-        origin = self._read_visible("origin") if isinstance(self.visible, unit_types.Distant) else None
-        return Layout(self.row_shape, self.columns and tuple(self.columns), origin if np.any(origin) else None)
+        has_origin = isinstance(self.visible, unit_types.Distant) and self._read_visible("origin").any()
+        return Layout(
+            self.row_shape, self.columns and tuple(self.columns), self._read_visible("origin") if has_origin else None
+        )
 
     def _origin(self) -> Tensor:
         """What a tensor must lose on its way in and gain on its way out. For other data, `_layout` does that."""

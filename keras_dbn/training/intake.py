@@ -76,7 +76,9 @@ def prepare(
     first, layout = model._levels()[0], rows.layout or Layout(rows.shape)
     for given in filter(None, (rows, validation)):
         checks.check_width(given.shape, model.row_shape if model.built else rows.shape, model.name)
-    survey, is_new = survey_of(rows, limit), first._is_new()
+    is_new = first._is_new()
+    is_settled = not is_new and first.input_units.bounds and model._trainer.state.step_count()
+    survey = survey_of(rows, limit, exact=not is_settled)
     units = first._units_for(survey, layout) if is_new else first.input_units
     rows, survey = _tamed(rows, survey, units, limit)
     units.check_range(survey.low, survey.high)
