@@ -24,6 +24,7 @@ def published_layers():
         is_top = index == len(args.layers) - 1
         rbm = kd.RBMLayer(
             width,
+            visible="bernoulli",
             hidden="gaussian" if is_top else "bernoulli",
             sampler=kd.samplers.CD(sample_visible=False),
             centered=False,

@@ -75,7 +75,7 @@ def _walk(graph, given, functions, faults):
             outputs = _walk(functions(op, "f"), inputs, functions, faults)
         elif op.type == "Identity":
             outputs = inputs  # pruned before the graph runs
-        elif op.type == "Shape" or (set(inputs) <= {CONSTANT} and not op.op_def.is_stateful):
+        elif op.type in ("Shape", "ShapeN") or (set(inputs) <= {CONSTANT} and not op.op_def.is_stateful):
             outputs = [CONSTANT] * len(op.outputs)  # folded before the graph runs
         else:
             outputs = _run_kernel(op, places, faults)

@@ -9,7 +9,7 @@ import keras_dbn as kd
 from keras_dbn.data.rows import Rows, join
 from keras_dbn.training import schedules
 
-pytestmark = [only_on("tensorflow", "jax")]  # tens of thousands of steps are slow op by op
+pytestmark = [only_on("tensorflow", "jax"), pytest.mark.slow]  # tens of thousands of steps are slow op by op
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def _short(monkeypatch):
     monkeypatch.setattr(schedules, "_BUDGET", 1.0)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+@pytest.mark.parametrize("seed", range(8))
 def test_the_default_autoencoder_is_never_much_worse_than_pca(seed):
     rng = np.random.default_rng(seed)
     rows, width, code = rng.choice([100, 400, 3000]), rng.choice([8, 30]), rng.integers(1, 5)
@@ -47,7 +47,7 @@ def test_bits_that_pca_rebuilds_exactly_are_rebuilt_exactly():
     assert model.reconstruction_error(x).max() < 1e-8
 
 
-@pytest.mark.parametrize("epochs", [60, pytest.param("auto", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("epochs", [60, "auto"])
 def test_an_rbm_does_not_learn_noise_by_heart(epochs):
     train, test = np.split(np.random.default_rng(0).random((1100, 100)) < 0.3, [100])
     rbm, rate = kd.RBMLayer(16, seed=0), train.mean(axis=0)

@@ -18,7 +18,10 @@ from support import assert_same_weights, only_on
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
-pytestmark = pytest.mark.parametrize("name", MODELS)
+pytestmark = pytest.mark.parametrize(
+    "name",
+    [name if name in ("rbm", "tied autoencoder") else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
+)
 
 
 @functools.cache

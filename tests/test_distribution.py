@@ -3,9 +3,11 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from support import only_on, run_python
 
 WORKER = Path(__file__).with_name("distributed_worker.py")
+pytestmark = pytest.mark.slow
 
 
 @only_on("tensorflow")

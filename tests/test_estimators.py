@@ -5,12 +5,13 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import low_rank, sigmoid
+from support import low_rank, only_on, sigmoid
 
 from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
 
 
 @pytest.mark.slow
+@only_on("tensorflow", "torch")  # one backend that compiles and one that does not
 @parametrize_with_checks(
     [
         RBMTransformer(3, n_iter=1, batch_size=64),

@@ -27,6 +27,7 @@ def test_every_hot_loop_can_stay_on_the_device(name):
     run_python(HERE / "gpu_worker.py", "audit", name)
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
 def test_the_main_job_runs_where_a_second_device_plays_the_gpu(tmp_path):
     run_python(HERE / "gpu_worker.py", "main_job", tmp_path)

@@ -45,7 +45,7 @@ def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     assert bool(list(tmp_path.glob("*.png"))) == ("savefig" in source)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/guide.md", marks=pytest.mark.slow)])
 def test_page(page, tmp_path, monkeypatch):
     import tensorflow as tf
 
@@ -60,7 +60,8 @@ def test_page(page, tmp_path, monkeypatch):
         model.reconstruction_error(test).mean()
         < ((pca.inverse_transform(pca.transform(test)) - test) ** 2).sum(1).mean()
     )
-    np.testing.assert_allclose(names["codes"], tf.saved_model.load("saved_model").encode(data.x_test), atol=1e-4)
+    exported = tf.saved_model.load("saved_model")
+    np.testing.assert_allclose(names["codes"], exported.encode(data.x_test), atol=1e-4)
     for picture in re.findall(r'savefig\("(.*?)"', text):
         with Image.open(picture) as image:
             assert np.ptp(image.convert("L")) > 200

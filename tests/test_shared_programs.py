@@ -64,6 +64,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_model_that_differs_trains_as_it_would_alone(bits, change):
     for options in ({}, {}, CHANGES[change]):

@@ -52,6 +52,7 @@ def test_samples_match_enumeration(row, sampler):
         assert (abs(frequencies - exact.p_v) < 4.5 * np.sqrt(exact.p_v / len(samples)) + 2e-4).all()
 
 
+@pytest.mark.slow
 @each_unit_type
 @each_sampler
 def test_training_raises_the_exact_likelihood(row, sampler):

@@ -137,7 +137,7 @@ class RBMLayer(Pretrainable):
         is_normalizable = self.hidden.has_energy and (self.visible.bounds or self.hidden.bounds)
         return bool(self.sampler.persistent_chains and is_normalizable)
 
-    def _before_first_update(self, survey: Survey) -> None:
+    def _before_first_update(self, survey: Survey, searches: bool) -> None:
         if self._is_generative():
             # Chance correlations between features grow with their number over that of the rows.
             self._trainer.kernel_decay = min(len(survey.mean) / survey.num_rows, _STRONGEST_FIRST_DECAY)

@@ -138,8 +138,9 @@ class UnrolledAutoencoder(Model):
         is_free = all(weight.trainable and not (weight.regularizer or weight.constraint) for weight in learned)
         return bool(self.blocks[0].linear_width) and is_plain and is_free
 
-    def _before_first_update(self, survey: Survey) -> None:
-        if self._guards(survey):
+    def _before_first_update(self, survey: Survey, searches: bool) -> None:
+        # With no held-out rows to stop it, a network that starts from PCA overfits more than a pretrained one.
+        if searches and self._guards(survey):
             fall_back_on_pca(self, survey)
 
     def _guards(self, survey: Survey) -> list[Any]:

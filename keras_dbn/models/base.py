@@ -72,7 +72,7 @@ class Model(keras.Model):
     def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
         return stack.error_anomalies(x)
 
-    def _before_first_update(self, survey: Survey) -> None:
+    def _before_first_update(self, survey: Survey, searches: bool) -> None:
         """A chance to suit training to the data."""
 
     def _guards(self, survey: Survey) -> list[Any]:

@@ -1,7 +1,7 @@
 """Keeps an autoencoder at least as good as PCA.
 
 On real values, a fixed projection onto the principal components runs beside the network, which learns what to add.
-With its first kernel at zero the network adds nothing, so that is where fine-tuning starts and what it must beat.
+With its first kernel at zero the network adds nothing, so that is what fine-tuning must beat, and can go on from.
 """
 
 import logging
@@ -86,5 +86,5 @@ class LinearGuard:
         """A model in mid-training is allowed to be worse."""
 
     def finish(self, searched: bool) -> None:
-        if not searched and not self._autoencoder.stop_training:
+        if not searched:
             fall_back_on_pca(self._autoencoder, self._survey)

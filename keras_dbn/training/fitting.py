@@ -42,7 +42,7 @@ def fit(
     trainer.runner()
     state, guards = trainer.state, model._guards(survey) if epochs else []
     if epochs and not state.step_count():
-        model._before_first_update(survey)
+        model._before_first_update(survey, searches)
 
     schedule: schedules.Fixed
     if isinstance(epochs, str):

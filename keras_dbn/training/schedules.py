@@ -42,7 +42,9 @@ class Fixed:
 
     def pace(self, epochs: np.ndarray) -> np.ndarray:
         """The share of the peak rate, when training has come this far."""
-        return self._model.optimizer.pace_at(epochs / self.epochs)
+        pace = self._model.optimizer.pace_at(epochs / self.epochs)
+        # The shares of far-apart modes follow the noise of the last updates, so those are made smaller still.
+        return pace * np.minimum(1, 5 * pace) if "tempering" in self._model._trainer.notes else pace
 
     def end(self, epoch: int, logs: dict[str, Any]) -> None:
         """Called before the callbacks hear of it, so that a backup holds what it does."""
@@ -59,11 +61,6 @@ class _Round(NamedTuple):
     on_all_rows: bool = False
     repeats: bool = False
     """Whether it is only there to take in the held-out rows."""
-
-
-class _Outcome(NamedTuple):
-    score: float
-    epoch_cost: float
 
 
 class Search(Fixed):
@@ -145,10 +142,10 @@ class Search(Fixed):
 
     def _replay(self) -> tuple[_Round | None, int]:
         """The current round, and the epoch at which it starts."""
-        first, *outcomes = map(_Outcome._make, self._model._trainer.notes["search_outcomes"])
-        plan, start, spent, best = self._plan(), 0, 0.0, -math.inf
+        notes = self._model._trainer.notes
+        plan, start, spent, best = self._plan(), int(notes["search_first_epoch"]), 0.0, -math.inf
         current: _Round | None = next(plan)
-        for score, cost in outcomes:
+        for score, cost in notes["search_outcomes"][1:]:
             assert current is not None
             start, spent = start + current.epochs, spent + current.epochs * cost
             gained = self._gains(current, score, best)
@@ -157,13 +154,13 @@ class Search(Fixed):
                 current = plan.send((gained, spent, cost))
             except StopIteration:
                 current = None
-        return current, start + int(first.epoch_cost)
+        return current, start
 
     def begin(self, epoch: int) -> bool:
         trainer = self._model._trainer
         if "search_outcomes" not in trainer.notes:
-            # The first entry is of the untrained model, and has the first epoch in the place of a cost.
-            trainer.notes["search_outcomes"] = np.array([[self._score(), epoch]])
+            # A score and an epoch's cost for each round, after those of the model as it came.
+            trainer.notes |= {"search_outcomes": np.array([[self._score(), 0]]), "search_first_epoch": np.array(epoch)}
             trainer.note_weights("search_start")
             trainer.note_weights("search_best")
         current, self._start = self._replay()
