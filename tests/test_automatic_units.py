@@ -136,9 +136,10 @@ def test_one_hot_labels_are_not_taken_for_a_target(bits):
 def test_columns_are_matched_by_name(tmp_path):
     frame = pd.DataFrame(low_rank(np.random.default_rng(0), 80, 3, 1) * [1, 10, 1000], columns=["a", "b", "c"])
     mixed = frame[["c", "a", "b"]].assign(note="unused")
-    model = kd.greedy_pretrain([2], frame, 1, validation_data=mixed, verbose=0)
-    history = model.fit(mixed, validation_data=frame, verbose=0).history
-    assert history["val_loss"][0] < 1
+    model = kd.greedy_pretrain([2], frame, 1, validation_data=mixed, seed=0, verbose=0)
+    in_order = kd.greedy_pretrain([2], frame, 1, validation_data=frame, seed=0, verbose=0)
+    assert [*model.pretraining.histories.values()] == [*in_order.pretraining.histories.values()]
+    assert model.fit(mixed, verbose=0).history == in_order.fit(frame, verbose=0).history
     model.save(tmp_path / "model.keras")
     for one in (model, keras.saving.load_model(tmp_path / "model.keras")):
         np.testing.assert_array_equal(one.encode(mixed), model.encode(frame.to_numpy()))
