@@ -120,7 +120,11 @@ def graph_faults(function):
 
 def lowering_faults(lower):
     """What keeps a JAX program from running wholly on a GPU."""
-    calls = set(re.findall(r"custom_call @(\w+)|stablehlo\.(send|recv|infeed|outfeed)\b", lower().as_text()))
+    try:
+        text = lower().as_text()
+    except ValueError as error:  # a callback to this host cannot be lowered for another platform
+        return {f"it does not lower for CUDA: {error}"}
+    calls = set(re.findall(r"custom_call @(\w+)|stablehlo\.(send|recv|infeed|outfeed)\b", text))
     return {f"{target or op} leaves the device" for target, op in calls if op or re.search("callback|lapack", target)}
 
 
