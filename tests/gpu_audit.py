@@ -159,9 +159,8 @@ def audited(backend, patch):
                 def run(*args):
                     if not lowered:
                         lowered.append(True)
-                        programs.append(
-                            lowering_faults(lambda: program.trace(*args).lower(lowering_platforms=("cuda",)))
-                        )
+                        traced = program.trace(*args)  # an error here is the caller's, on any device
+                        programs.append(lowering_faults(lambda: traced.lower(lowering_platforms=("cuda",))))
                     return program(*args)
 
                 return run
