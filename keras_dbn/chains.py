@@ -22,7 +22,7 @@ def from_base_rates(machine: Machine, count: int, key: Tensor) -> Tensor:
 def _emit(machine: Machine, h: Tensor, mean: bool, noise: Noise) -> Tensor:
     if mean:
         return machine.data_mean(machine.visible_field(h))
-    return machine.visible.restore(machine.sample_visible(h, noise))
+    return machine.visible.draw(machine.visible_field(h), noise)
 
 
 @backend.compiled
@@ -63,9 +63,10 @@ def balanced(machine: Machine, known: Tensor, size: int, steps: int, key: Tensor
 
 @backend.compiled
 def complete(machine: Machine, x: Tensor, steps: Tensor, mean: bool, chunk: Tensor, key: Tensor) -> Tensor:
-    """`x` with a draw, or the conditional mean, in the place of each NaN."""
-    observed, noise = ops.logical_not(ops.isnan(x)), Noise(key).at(_COMPLETION).at(chunk)
-    return machine.visible.restore(machine.complete(machine.visible.standardize(x), observed, steps, noise)[mean])
+    """For rows with NaN in their gaps, the conditional mean of the states, or a draw of the data."""
+    noise = Noise(key).at(_COMPLETION).at(chunk)
+    sample, means = machine.complete(*machine.known_states(x), steps, noise)
+    return means if mean else _emit(machine, machine.sample_hidden(machine.hidden_field(sample), noise), False, noise)
 
 
 @backend.compiled

@@ -19,6 +19,7 @@ from keras_dbn import annealing, settings
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.backend.noise import Noise
 from keras_dbn.data.rows import Rows
+from keras_dbn.layers.generators import ByColumns
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.machine import Machine
 from keras_dbn.models.dbn import DeepBeliefNetwork
@@ -94,7 +95,9 @@ def log_likelihood(
         raise ValueError(f'`method` must be "auto", "exact" or "ais". Received: method={method!r}')
     rbms = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
     machines = [_machine(rbm) for rbm in rbms]
-    rows, key = rbms[0]._inference.read(x, strict=True), noise.make_key(noise.resolve_seed(seed))
+    if isinstance(generator := rbms[0]._drawing, ByColumns) and len(rbms) == 1 and method == "auto":
+        return _in_random_order(generator, x, seed)
+    rows, key = rbms[0]._inference.read(x, strict=True, whole=True), noise.make_key(noise.resolve_seed(seed))
     calls = itertools.count()
 
     def climb(result: int) -> Any:
@@ -109,6 +112,15 @@ def log_likelihood(
         log_partition = _anneal_both_ways(machines[-1], top, steps, num_chains, key, verbose)
     ceiling = math.inf if machines[0].visible.group_states() is None else 0.0
     return log_partition._subtracted_from(score, log_partition.method + " lower bound" * (len(rbms) > 1), ceiling)
+
+
+def _in_random_order(generator: ByColumns, x: Any, seed: int | None) -> Estimate:
+    rbm = generator.rbm
+    if not rbm.visible.bounds:
+        raise ValueError(f"Masked prediction gives {rbm.visible} units no likelihood. Use `evaluate`.")
+    rows, key = rbm._inference.read(x, strict=True), noise.make_key(noise.resolve_seed(seed))
+    value = float(np.mean(generator.log_probabilities(rows, key), dtype="float64"))
+    return Estimate(value, value, value, "column by column")
 
 
 def _machine(rbm: RBMLayer) -> Machine:
@@ -212,7 +224,7 @@ def ais(
         seed: Fixes the estimate. None gives a new one each time.
         verbose: 1 for a progress bar, 0 for none.
     """
-    machine, rows = _machine(rbm), rbm._inference.read(x, strict=True)
+    machine, rows = _machine(rbm), rbm._inference.read(x, strict=True, whole=True)
     states = rows.mapped(
         lambda chunk: backend.to_numpy(machine.visible.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0]
     )
@@ -272,15 +284,15 @@ def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | 
     if machine.visible.group_states() is None:
         raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
     key, calls = noise.make_key(noise.resolve_seed(seed)), itertools.count()
-    rows = rbm._inference.read(x)
+    rows = rbm._inference.read(x, whole=True)
     return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows)
 
 
 @backend.compiled
 def _pseudo_likelihood(machine: Machine, x: Tensor, exact: bool, call: Tensor, key: Tensor) -> Tensor:
     states = ops.convert_to_tensor(machine.visible.group_states(), machine.coupling.dtype)
-    size, (v, outside) = states.shape[1], machine.visible.nearest_valid(machine.visible.standardize(x))
-    penalty = ops.sum(outside, axis=1)
+    size, (x, outside) = states.shape[1], machine.visible.nearest_valid(x)
+    v, penalty = machine.visible.standardize(x), ops.sum(outside, axis=1)
     groups, field = v.shape[1] // size, machine.hidden_field(v)
     normalizer = machine.hidden.log_normalizer(field)
 

@@ -17,6 +17,8 @@ from keras_dbn.backend.noise import Noise
 from keras_dbn.couplings import Coupling
 from keras_dbn.units import Units
 
+FILLING_STEPS = 3
+
 
 class Machine(NamedTuple):
     """One level at one moment. `v` and `h` are flat states; `x` is flat data, in its own units."""
@@ -78,9 +80,18 @@ class Machine(NamedTuple):
     def data_mean(self, visible_field: Tensor) -> Tensor:
         return self.visible.restore(self.visible.mean(visible_field))
 
-    def data_losses(self, x: Tensor, visible_field: Tensor) -> Tensor:
-        """For each feature."""
-        return self.visible.loss(self.visible.standardize(x), visible_field)
+    def data_losses(self, x: Tensor, visible_field: Tensor, observed: Tensor = None) -> Tensor:
+        """For each feature; 0 where it is not `observed`."""
+        if observed is None:
+            return self.visible.loss(self.visible.standardize(x), visible_field)
+        return self.data_losses(ops.where(observed, x, 0.0), visible_field) * ops.cast(observed, x.dtype)
+
+    def known_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The states of data with NaN for its gaps, and which of them are known."""
+        observed = ops.logical_not(ops.isnan(x))
+        return self.visible.standardize(ops.where(observed, x, 0.0)), self.visible.spread(
+            ops.cast(observed, x.dtype)
+        ) > 0
 
     # Energies.
 
@@ -94,11 +105,6 @@ class Machine(NamedTuple):
             - ops.sum(v * self._tempered(self.visible_bias, beta), axis=-1)
             - self.hidden.log_normalizer(hidden_field if beta is None else beta * hidden_field)
         )
-
-    def data_free_energy(self, x: Tensor) -> Tensor:
-        """Values outside the units' range count as the nearest inside, plus a penalty."""
-        v, outside = self.visible.nearest_valid(self.visible.standardize(x))
-        return self.free_energy(v, self.hidden_field(v)) + ops.sum(outside, axis=1) + self.visible.log_jacobian()
 
     def free_energy_drop(self, v: Tensor, hidden_field: Tensor, old_beta: Tensor, new_beta: Tensor) -> Tensor:
         """How far `free_energy` falls from one β to another, without subtracting two large visible terms."""
@@ -155,6 +161,11 @@ class Machine(NamedTuple):
         return sample, ops.where(observed, v, total / ops.cast(steps - burn_in, v.dtype))
 
 
+def outside_gaps(x: Tensor, values: Tensor) -> Tensor:
+    """`values`, with 0 wherever `x` is NaN."""
+    return ops.where(ops.isnan(x), 0.0, values)
+
+
 class Pass(NamedTuple):
     """One direction through a stack, with what each level took in and the field that it gave, input level first."""
 
@@ -169,6 +180,8 @@ class Stack(NamedTuple):
     levels: Sequence[Machine]
     linear: tuple[Tensor, Tensor] | None = None
     """Two matrices of shape (features, codes), for a path from the input to the code and back beside the levels."""
+    filling_steps: int = 0
+    """Of `mean_field`, if the data may have NaN for its gaps."""
 
     @property
     def form(self) -> Hashable:
@@ -198,8 +211,31 @@ class Stack(NamedTuple):
             h = level.data_mean(fields[-1])
         return Pass(h, inputs[::-1], fields[::-1])
 
+    def mean_field(self, v: Tensor, known: Tensor, steps: int) -> tuple[Tensor, Pass, Pass]:
+        """Goes up and down `steps` times, each time with the last one's means in the place of what is not `known`.
+
+        Returns the states that the last step took in, and its two passes.
+        """
+        filled = ops.where(known, v, 0.0)
+        for step in range(steps):
+            down = self.down((up := self.up(filled)).output)
+            if step < steps - 1:
+                filled = ops.where(known, v, self.levels[0].visible.mean(down.fields[0]))
+        return filled, up, down
+
+    def states(self, x: Tensor) -> Tensor:
+        """The first level's, with means in any gaps."""
+        first = self.levels[0]
+        if not self.filling_steps:
+            return first.visible.standardize(x)
+        v, known = first.known_states(x)
+        return ops.where(known, v, first.visible.mean(self.mean_field(v, known, self.filling_steps)[2].fields[0]))
+
     def encode(self, x: Tensor) -> Tensor:
-        return self.up(self.levels[0].visible.standardize(x)).output
+        return self.up(self.states(x)).output
+
+    def impute(self, x: Tensor) -> Tensor:
+        return ops.where(ops.isnan(x), self.levels[0].visible.restore(self.states(x)), x)
 
     def decode(self, code: Tensor) -> Tensor:
         return self.down(code).output
@@ -208,25 +244,29 @@ class Stack(NamedTuple):
         return self.decode(self.encode(x))
 
     def reconstruction_error(self, x: Tensor) -> Tensor:
-        return ops.sum(ops.square(x - self.reconstruct(x)), axis=1)
+        return ops.sum(outside_gaps(x, self.levels[0].visible.squared_error(x, self.reconstruct(x))), axis=1)
+
+    def _nearest_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Values outside the units' range count as the nearest inside, plus a penalty for each feature."""
+        valid, outside = self.levels[0].visible.nearest_valid(x)
+        return self.states(valid), outside_gaps(x, outside)
 
     def free_energy(self, x: Tensor) -> Tensor:
         """Of the first level."""
-        return self.levels[0].data_free_energy(x)
+        first, (v, outside) = self.levels[0], self._nearest_states(x)
+        return first.free_energy(v, first.hidden_field(v)) + ops.sum(outside, axis=1) + first.visible.log_jacobian()
 
     def error_anomalies(self, x: Tensor) -> Tensor:
-        """For each feature, the squared error of its reconstruction in standardised units."""
-        units = self.levels[0].visible
-        v, outside = units.nearest_valid(units.standardize(x))
-        return ops.square(v - units.mean(self.down(self.up(v).output).fields[0])) + outside
+        """For each feature, the error of its reconstruction in standardised units."""
+        v, outside = self._nearest_states(x)
+        return self.levels[0].visible.mismatch(v, self.down(self.up(v).output).fields[0]) + outside
 
     def energy_anomalies(self, x: Tensor) -> Tensor:
         """The free energy, shared out: each feature's surprise given the hidden means, and the rest evenly.
 
         Above the first level, each adds its correction to the prior of those means, as in a belief network's bound.
         """
-        first = self.levels[0]
-        v, outside = first.visible.nearest_valid(first.visible.standardize(x))
+        first, (v, outside) = self.levels[0], self._nearest_states(x)
         up = self.up(v)
         energy = sum(map(Machine.free_energy, self.levels, up.inputs, up.fields))
         for level, field in zip(self.levels[:-1], up.fields, strict=False):
@@ -234,4 +274,4 @@ class Stack(NamedTuple):
             energy -= level.swapped().free_energy(h, level.visible_field(h))
         own = first.visible.surprise(v, first.visible_field(first.hidden.mean(up.fields[0])))
         # Outliers in the training data get a small mode of their own, but stay far from the rest.
-        return own + (energy - ops.sum(own, axis=1))[:, None] / v.shape[1] + outside + first.visible.remoteness(v) / 2
+        return own + (energy - ops.sum(own, axis=1))[:, None] / x.shape[1] + outside + first.visible.remoteness(v) / 2

@@ -54,6 +54,8 @@ def greedy_pretrain(
     callbacks: Sequence[Callback] | Callable[[Pretrainable], Sequence[Callback]] = (),
     tied: bool = True,
     visible: Any = "auto",
+    columns: Any = None,
+    observed: Any = None,
     seed: int | None = None,
     verbose: Any = "auto",
 ) -> UnrolledAutoencoder:
@@ -75,6 +77,7 @@ def greedy_pretrain(
             own callbacks, with `layer_<index>` in their paths. With `BackupAndRestore`, a second run resumes.
         tied: Whether the decoder shares the encoder's kernels.
         visible: The input's unit type when the first layer is a width. "auto" is as in `RBMLayer`.
+        columns: The kinds of a frame's columns, as in `RBMLayer`.
         seed: Seeds the autoencoder and every new layer that has no seed of its own.
 
     The other arguments are those of `fit`.
@@ -90,8 +93,10 @@ def greedy_pretrain(
     optimizers = [keras.optimizers.get(given) for given in _per_layer("optimizer", optimizer, listed)]
 
     trained = _make_layers(listed, visible, seed)
+    if columns is not None:
+        trained[0].columns = columns
     reader = dataclasses.replace(intake.reader(trained[0], adapts=True), takes_targets=False)
-    rows, validation = reader.read_split((x, None, sample_weight, None), validation_data, validation_split)
+    rows, validation = reader.read_split((x, None, sample_weight, observed), validation_data, validation_split)
     limit = intake.survey_limit(rows, steps_per_epoch, batch_sizes[0] or rows.batch_size)
     chooses_units = isinstance(listed[0], int) and visible == "auto"
 

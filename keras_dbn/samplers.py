@@ -13,7 +13,7 @@ from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
 from keras_dbn.machine import Machine
 
-__all__ = ["CD", "PCD", "Adaptive", "ParallelTempering", "Phases", "Sampler", "get"]
+__all__ = ["CD", "PCD", "Adaptive", "Masked", "ParallelTempering", "Phases", "Sampler", "get"]
 
 State = dict[str, Tensor]
 # The decay keeps a gap from closing altogether at a temperature that no swap can cross.
@@ -229,7 +229,21 @@ class _Leaping(ParallelTempering):
         return phases._replace(state=phases.state | {"chains": backend.all_rows(chains)})
 
 
-_NAMES = {"auto": Adaptive, "cd": CD, "pcd": PCD, "pt": ParallelTempering}
+@settings.register
+@dataclasses.dataclass(frozen=True)
+class Masked(Sampler):
+    """No chains: the model learns to predict cells that are hidden from it, in `k` mean-field steps.
+
+    With `k=1`, what is unknown is simply left out.
+    """
+
+    k: int = 3
+
+    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
+        raise TypeError("Masked prediction has no model phase.")
+
+
+_NAMES = {"auto": Adaptive, "cd": CD, "masked": Masked, "pcd": PCD, "pt": ParallelTempering}
 
 
 def get(identifier: Any) -> Sampler:

@@ -8,6 +8,7 @@ import scipy.sparse
 from keras import ops
 
 from keras_dbn.backend import backend
+from keras_dbn.data.schema import as_pandas, is_frame
 
 _PEEKED_ROWS = 1000
 
@@ -18,10 +19,13 @@ def as_array(x: Any, name: str = "x") -> Any:
         return x
     if scipy.sparse.issparse(x):
         x = x.tocsr()
-    elif hasattr(x, "select_dtypes"):
+    elif is_frame(x):
+        x = as_pandas(x)
         text = [str(column) for column, dtype in x.dtypes.items() if dtype.kind not in "biuf"]
         if text:
-            raise ValueError(f"`{name}` has columns that are not numbers: {text}. Drop or encode them.")
+            raise ValueError(
+                f"`{name}` has columns that are not numbers: {text}. Only a model that was first fitted on such a frame takes them."
+            )
         x = x.to_numpy(dtype="float64", na_value=np.nan)
     elif np.ma.isMaskedArray(x):
         x = np.ma.filled(x.astype("float64"), np.nan)
@@ -73,7 +77,7 @@ def finite_range(x: np.ndarray, missing: bool = False) -> tuple[float, float]:
     if math.isnan(low) and not missing:
         raise ValueError(
             f"The data holds NaN in feature {np.isnan(x).any(0).argmax()}. Remove those rows or fill them "
-            'in. An RBM can also train on what is there, with `fit(x, observed="nan")`.'
+            'in. To train on what is there, pass `observed="nan"` to `fit`.'
         )
     return low, high
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_dbn.data.schema import Schema, is_frame
+
 # Beyond this size, and this many spreads from zero, float32 would lose the differences between values.
 _DISTANT = 1e4
 _PEEKED_ROWS = 1000
@@ -14,39 +16,28 @@ _PEEKED_ROWS = 1000
 class Layout:
     shape: tuple[int, ...]
     """Of one row."""
-    columns: tuple[str, ...] | None = None
-    """A frame's column names, in the model's order."""
+    schema: Schema | None = None
+    """Of the frame that the rows came from."""
     origin: np.ndarray | None = None
     """Subtracted from each row before it is rounded to the model's type."""
 
     def arranged(self, x: Any) -> Any:
-        """A frame's columns in the model's order. Anything else as it is."""
-        names = self.columns and column_names(x)
-        if not self.columns or names is None or names == self.columns:
-            return x
-        if absent := [name for name in self.columns if name not in names]:
-            raise ValueError(f"The frame lacks the columns {absent}, which the model was trained with.")
-        return x[list(self.columns)]
+        """A frame as numbers, in the model's order. Anything else as it is."""
+        return self.schema.encode(x) if self.schema and is_frame(x) else x
 
     def arranged_if_alike(self, y: Any) -> Any:
-        """For targets and masks, which may be frames of other columns, such as labels."""
-        return self.arranged(y) if self.columns and set(self.columns) <= set(getattr(y, "columns", ())) else y
+        """For targets, which may be frames of other columns, such as labels."""
+        return self.arranged(y) if self.schema and set(self.schema.names) <= set(getattr(y, "columns", ())) else y
+
+    def for_user(self, rows: np.ndarray, like: Any = None) -> Any:
+        """Flat rows as a frame of valid cells, if the model learned from a frame; otherwise as `restore` gives them."""
+        rows = self.restore(rows)
+        return self.schema.as_given(self.schema.decode(rows), like) if self.schema else rows
 
     def restore(self, rows: np.ndarray) -> np.ndarray:
         """Flat rows, with any leading axes, in the data's shape and range."""
         rows = rows if self.origin is None else rows + self.origin.astype("float64")
         return rows.reshape(*rows.shape[:-1], *self.shape)
-
-
-def column_names(x: Any) -> tuple[str, ...] | None:
-    """None unless `x` is a frame whose columns all have names."""
-    names = tuple(getattr(x, "columns", ()))
-    if not names or not all(isinstance(name, str) for name in names):
-        return None
-    if len(set(names)) < len(names):
-        repeated = sorted({name for name in names if names.count(name) > 1})
-        raise ValueError(f"The frame has several columns named {repeated}. Give each a name of its own.")
-    return names
 
 
 def find_origin(x: Any, dtype: str, observed: np.ndarray | None = None) -> np.ndarray | None:

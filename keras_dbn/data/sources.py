@@ -13,8 +13,9 @@ import scipy.sparse
 
 from keras_dbn import settings
 from keras_dbn.data import checks, rows
-from keras_dbn.data.layout import Layout, column_names, find_origin
+from keras_dbn.data.layout import Layout, find_origin
 from keras_dbn.data.rows import Chunk, Rows
+from keras_dbn.data.schema import Schema, as_pandas, is_frame
 
 _FEATURE_KEYS = ("image", "features", "x")
 _INFINITE_CARDINALITY = -1
@@ -36,6 +37,8 @@ class Reader:
     """Whether a `y` as wide as `x` is the reconstruction target. Any other `y` is labels, and unused."""
     finds_origin: bool = False
     """Whether the model can take on an origin that the data suggests."""
+    find_schema: Callable[[Any], Schema] | None = None
+    """For a frame, if the model has no schema and can take one on."""
 
     def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
         if isinstance(x, Rows):
@@ -45,6 +48,7 @@ class Reader:
                 f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
                 "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
             )
+        x, observed = _with_gaps(x, observed)
         missing = observed is not None
         if isinstance(observed, str):
             if observed != "nan":
@@ -64,7 +68,7 @@ class Reader:
             )
         stream = self._from_tf_data(x) if hasattr(x, "element_spec") else self._from_batches(_opener(x))
         endless = stream.endless or (isinstance(x, keras.utils.PyDataset) and x.num_batches is None)
-        return dataclasses.replace(stream, missing=missing, endless=endless)
+        return dataclasses.replace(stream, missing=missing or stream.missing, endless=endless)
 
     def read_packed(self, data: Any, missing: bool = False) -> Rows:
         """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
@@ -81,8 +85,9 @@ class Reader:
             )
         if is_stream(x):
             raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
-        x, layout = self._array(x, observed)
-        y, observed = layout.arranged_if_alike(y), layout.arranged_if_alike(observed)
+        given, observed = _with_gaps(x, observed)
+        x, layout = self._array(given, observed)
+        y, observed = layout.arranged_if_alike(y), "nan" if is_frame(given) and np.isnan(x).any() else observed
         reader = dataclasses.replace(self, layout=layout, finds_origin=False)
         cut = math.floor(x.shape[0] * (1 - settings.check_between("validation_split", split, 0, 1)))
         if not 0 < cut < x.shape[0]:
@@ -98,19 +103,21 @@ class Reader:
         return training, held_out
 
     def _like(self, training: Rows) -> "Reader":
-        return dataclasses.replace(self, layout=training.layout, finds_origin=False)
+        return dataclasses.replace(self, layout=training.layout, finds_origin=False, find_schema=None)
 
     def _array(self, given: Any, observed: Any = None) -> tuple[Any, Layout]:
         """The values in the model's column order, and the layout to read them by."""
         known = self.layout or Layout(())
-        x = checks.as_array(known.arranged(given))
+        if is_frame(given) and self.find_schema and not known.schema:
+            checks.check_has_rows(given.shape)
+            known = dataclasses.replace(known, schema=self.find_schema(given))
+        x, origin = checks.as_array(known.arranged(given)), known.origin
         checks.check_has_rows(x.shape)
-        columns, origin = known.columns or column_names(given), known.origin
         if self.finds_origin:
-            mask = Layout((), columns).arranged_if_alike(None if isinstance(observed, str) else observed)
-            origin = find_origin(x, self.dtype, None if mask is None else checks.as_mask(mask, x.shape))
+            is_mask = observed is not None and not isinstance(observed, str)
+            origin = find_origin(x, self.dtype, checks.as_mask(observed, x.shape) if is_mask else None)
         fits = origin is None or origin.size == math.prod(x.shape[1:])  # if not, the width check will say so
-        return x, Layout(x.shape[1:], columns, origin if fits else None)
+        return x, Layout(x.shape[1:], known.schema, origin if fits else None)
 
     def _targets(self, x: Any, y: Any) -> Any:
         if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):
@@ -141,7 +148,8 @@ class Reader:
         x, layout = self._array(given, observed)
         y = None if y is given else self._targets(x, layout.arranged_if_alike(y))
         weight = None if weight is None else checks.as_weights(weight, x.shape[0])
-        mask = None if observed is None else checks.as_mask(layout.arranged_if_alike(observed), x.shape)
+        mask = None if observed is None else checks.as_mask(observed, x.shape)
+        missing = missing or (is_frame(given) and bool(np.isnan(x).any()))
 
         def select(index: slice | np.ndarray) -> Chunk:
             chunk = self._chunk(layout, *(None if one is None else one[index] for one in (x, y, weight)))
@@ -164,8 +172,11 @@ class Reader:
         first = next(iter(open_batches(None)), None)
         if first is None:
             raise ValueError("The dataset is empty. Pass one that yields at least one batch of rows.")
-        first, layout = self._array(_unpack_batch(first)[0])
+        given = _unpack_batch(first)[0]
+        first, layout = self._array(given)
         batch_shape = first.shape
+        if layout.schema and not (self.layout and self.layout.schema):
+            layout = dataclasses.replace(layout, schema=layout.schema.of_stream())
 
         def convert(batch: Any) -> Chunk:
             x, y, weight = _unpack_batch(batch)
@@ -179,6 +190,7 @@ class Reader:
             batch_shape[1:],
             lambda size, _: rows.rechunk(map(convert, open_batches(size)), size),
             batch_size=batch_shape[0],
+            missing=is_frame(given),
             layout=layout,
         )
 
@@ -219,6 +231,16 @@ class Reader:
             f"The dataset's elements of shape {shape} could be single rows or batches of {shape[0]}. "
             "Call `.batch(n)` on it without `drop_remainder`, or `build` the model first."
         )
+
+
+def _with_gaps(x: Any, observed: Any) -> tuple[Any, Any]:
+    """A frame takes in its mask, so that what stands under that is never read."""
+    if not is_frame(x) or observed is None or isinstance(observed, str):
+        return x, observed
+    frame = as_pandas(x)
+    if is_frame(observed) and set(frame) <= set(observed.columns):
+        observed = observed[list(frame)]
+    return frame.where(checks.as_mask(observed, frame.shape)), "nan"
 
 
 def _unpack(data: Any) -> tuple[Any, ...]:

@@ -13,12 +13,15 @@ from keras_dbn import units as unit_types
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.couplings import Coupling, Dense
 from keras_dbn.data.layout import Layout
+from keras_dbn.data.schema import Schema, check_kinds
 from keras_dbn.data.survey import Survey
 from keras_dbn.machine import Machine
 from keras_dbn.settings import Setting, optional
 from keras_dbn.units import Units, auto
 
 MOST_WEIGHTS = 2**30
+# Wider frames of numbers are images, spectra or embeddings more often than tables.
+_MOST_NUMBER_COLUMNS = 200
 _WEIGHT_OPTIONS = [
     f"{weight}_{option}" for option in ("initializer", "regularizer", "constraint") for weight in ("kernel", "bias")
 ]
@@ -36,10 +39,13 @@ class Level(keras.Layer):
     bias_regularizer: Any = Setting(keras.regularizers.get, fixed=True)
     kernel_constraint: Any = Setting(keras.constraints.get, fixed=True)
     bias_constraint: Any = Setting(keras.constraints.get, fixed=True)
-    columns: Any = Setting(optional(tuple))
+    columns: Any = Setting(optional(check_kinds), fixed=True)
+    schema: Any = Setting(optional(lambda given: settings.resolve(given, Schema, {}, "schema")))
+    _is_below_another = False
+    """Set when it joins a stack, for what it settles on before it is built."""
 
     def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name, None) for name in (*_WEIGHT_OPTIONS, "columns")}
+        options = {name: kwargs.pop(name, None) for name in (*_WEIGHT_OPTIONS, "columns", "schema")}
         super().__init__(**kwargs)
         for name, value in options.items():
             setattr(self, name, value)
@@ -47,18 +53,21 @@ class Level(keras.Layer):
         self.hidden.check_width(self.units)
         if not self.visible.has_energy:
             raise ValueError(f'{self.visible} units can only be hidden. Use `visible="gaussian"` for real values.')
-        if self.hidden == unit_types.Auto():
-            raise ValueError('Only visible units can be "auto". Use `hidden="bernoulli"`.')
+        if isinstance(self.hidden, unit_types.Auto | unit_types.Table):
+            raise ValueError(f'Only visible units can be {self.hidden}. Use `hidden="bernoulli"`.')
 
     def _coupling(self) -> Coupling:
         return Dense(self.compute_dtype)
 
+    def _visible_width(self, input_shape: tuple[Any, ...]) -> int:
+        if len(input_shape) < 2 or None in input_shape[1:]:
+            raise ValueError(f"`{self.name}` needs a batch axis, then axes of known size. Received: {input_shape}")
+        return len(self.visible.state_features(math.prod(input_shape[1:])))
+
     def _add_weights(
         self, input_shape: tuple[Any, ...], seed: int, stddev: float, tied: bool = True, learn_parameters: bool = False
     ) -> None:
-        if len(input_shape) < 2 or None in input_shape[1:]:
-            raise ValueError(f"`{self.name}` needs a batch axis, then axes of known size. Received: {input_shape}")
-        width = math.prod(input_shape[1:])
+        width = self._visible_width(input_shape)
         self.visible.check_width(width)
         if width * self.units > MOST_WEIGHTS:
             raise ValueError(
@@ -66,7 +75,7 @@ class Level(keras.Layer):
                 "Use fewer units or features."
             )
         self._row_shape = tuple(map(int, input_shape[1:]))
-        shape, learned = self._coupling().kernel_shape(self.row_shape, self.units), []
+        shape, learned = self._coupling().kernel_shape((width,), self.units), []
 
         def add(name: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True, **rules: Any) -> None:
             weight = self.add_weight(shape, initializer, trainable=trainable, autocast=False, name=name, **rules)
@@ -103,14 +112,13 @@ class Level(keras.Layer):
         return backend.to_numpy(getattr(self, f"visible_{name}"))
 
     def _layout(self) -> Layout:
-        has_origin = isinstance(self.visible, unit_types.Distant) and self._read_visible("origin").any()
-        return Layout(
-            self.row_shape, self.columns and tuple(self.columns), self._read_visible("origin") if has_origin else None
-        )
+        origin = self.visible.data_origin(self._read_visible)
+        return Layout(self.row_shape, self.schema, origin if origin is not None and origin.any() else None)
 
     def _origin(self) -> Tensor:
         """What a tensor must lose on its way in and gain on its way out. For other data, `_layout` does that."""
-        return self.visible_origin.value if isinstance(self.visible, unit_types.Distant) else None
+        origin = self.visible.data_origin(lambda name: getattr(self, f"visible_{name}").value)
+        return None if origin is None else ops.cast(origin, self.variable_dtype)
 
     def _learned(self) -> dict[str, keras.Variable]:
         """The weights that training changes unless they are frozen."""
@@ -137,10 +145,29 @@ class Level(keras.Layer):
 
     def _takes_origin(self) -> bool:
         kind = unit_types.Distant if self.built else unit_types.Gaussian
-        return isinstance(self.visible, kind) and self.trainable and self._is_new()
+        return (
+            (isinstance(self.visible, kind) or self.visible == unit_types.Table()) and self.trainable and self._is_new()
+        )
+
+    def _prefers_table(self) -> bool:
+        """Whether even a frame of numbers alone should get `Table` units."""
+        return self.visible == unit_types.Table()
+
+    def _find_schema(self, frame: Any) -> Schema:
+        return Schema.of(frame, self.columns, self._prefers_table())
+
+    def _needs_table(self, survey: Survey, schema: Schema | None) -> bool:
+        if self.built or self.visible != unit_types.Auto() or not schema:
+            return self.visible == unit_types.Table()
+        is_narrow = len(schema.used) <= _MOST_NUMBER_COLUMNS
+        return not schema.is_plain or (self._prefers_table() and is_narrow and not auto.choose(survey).bounds)
 
     def _units_for(self, survey: Survey, layout: Layout) -> Units:
         """For a level that is new."""
+        if self._needs_table(survey, layout.schema):
+            return unit_types.Table.of(survey, layout.schema, layout.origin)
+        if isinstance(self.visible, unit_types.Table):
+            return self.visible
         if layout.origin is not None:
             return unit_types.Distant()
         if self.visible == unit_types.Auto():
@@ -148,9 +175,9 @@ class Level(keras.Layer):
         initial = {parameter.name: np.full(1, parameter.initial) for parameter in self.visible.parameters}
         return self.visible.settled(self._read_visible if self.built else initial.__getitem__)
 
-    def _settle(self, units: Units) -> None:
-        """Called before `build` with the units that the data needs. `Auto` covers them all."""
-        if self.visible != unit_types.Auto():
+    def _settle(self, units: Units, survey: Survey | None = None) -> None:
+        """Called before `build` with the units that the data needs. `Auto` covers those that have a unit a feature."""
+        if self.visible != unit_types.Auto() or isinstance(units, unit_types.Table):
             self.visible = units
 
     def _stack_on(self, below: Units) -> None:
@@ -161,7 +188,9 @@ class Level(keras.Layer):
         return self.visible == unit_types.Auto()
 
     def _starting_values(self, units: Units, survey: Survey, layout: Layout) -> Units:
-        values = units.start(survey) | ({} if layout.origin is None else {"origin": layout.origin})
+        values = units.start(survey) | (
+            {"origin": layout.origin} if layout.origin is not None and units.parameters else {}
+        )
         if units.bounds is None and self._weighs_features_alike() and auto.shares_one_unit(survey):
             values["scale"] = auto.one_scale(survey)
         return units.at(values)
@@ -177,9 +206,9 @@ class Level(keras.Layer):
     # Saving. Weights are stored by name, so a file does not depend on the order they were made in.
 
     def _level_config(self) -> dict[str, Any]:
-        names = [*_WEIGHT_OPTIONS, "activity_regularizer", "units", "visible", "hidden"]
+        names = [*_WEIGHT_OPTIONS, "activity_regularizer", "units", "visible", "hidden", "schema"]
         config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
-        return config | {"columns": self.columns and list(self.columns)}
+        return config | {"columns": self.columns and list(map(list, self.columns.items()))}
 
     def _save_weights_to(self, store: Any) -> None:
         for weight in self.weights:

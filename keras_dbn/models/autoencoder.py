@@ -46,7 +46,7 @@ class UnrolledAutoencoder(Model):
         visible: The input's unit type when the first layer is a width. By default "auto", which looks at the data
             in the first `fit`: cross-entropy if it looks like bits or ink, otherwise squared error.
         seed: Fixes the shuffling, the noise and any random starting weights.
-        **kwargs: `centered` and `corruption` as in `DenoisingDense`, and Keras's `name` and `dtype`.
+        **kwargs: `centered`, `corruption` and `columns` as in `DenoisingDense`, and Keras's `name` and `dtype`.
     """
 
     _default_part = "reconstruct"
@@ -62,9 +62,12 @@ class UnrolledAutoencoder(Model):
         **kwargs: Any,
     ) -> None:
         listed = layers if isinstance(layers, _SharedBlocks) else stack.widths_or_layers(layers)
+        columns = kwargs.pop("columns", None)
         super().__init__(seed=seed, **({"dtype": stack.dtype_policy(listed)} | kwargs))
         self.blocks = list(listed) if isinstance(listed, _SharedBlocks) else self._new_blocks(listed, tied, visible)
         """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
+        if columns is not None:
+            self.blocks[0].columns = columns
         self.pretraining: Any = None
         """After `greedy_pretrain`, a `Pretraining` with the trained `layers` and their `histories`."""
         self._half = functools.cache(self._make_half)

@@ -11,7 +11,7 @@ from keras_dbn import corruption as corruptions
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.survey import Survey
-from keras_dbn.machine import Stack
+from keras_dbn.machine import FILLING_STEPS, Stack, outside_gaps
 from keras_dbn.models import files
 from keras_dbn.models.inference import Inference
 from keras_dbn.settings import Setting, check_count, optional
@@ -64,10 +64,18 @@ class Model(keras.Model):
     def _computations(self) -> dict[str, Callable[[Stack, Tensor], Tensor]]:
         """What `part` may name."""
         own = {name: getattr(Stack, name) for name in ("encode", "decode", "reconstruct", "reconstruction_error")}
+
+        def by_column(stack: Stack, x: Tensor) -> Tensor:
+            return outside_gaps(x, self._anomalies(stack, x))
+
         return own | {
-            "anomaly_score": lambda stack, x: keras.ops.sum(self._anomalies(stack, x), axis=1),
-            "anomaly_by_column": self._anomalies,
+            "impute": Stack.impute,
+            "anomaly_score": lambda stack, x: keras.ops.sum(by_column(stack, x), axis=1),
+            "anomaly_by_column": by_column,
         }
+
+    def _filling_steps(self) -> int:
+        return FILLING_STEPS
 
     def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
         return stack.error_anomalies(x)
@@ -209,7 +217,7 @@ class Model(keras.Model):
                 `validation_data`, or else a tenth of `x`. An epoch is then 250 updates.
             shuffle: Datasets and other streams are shuffled through a buffer.
             sample_weight: One number a row. Each update is a weighted mean over its batch.
-            observed: For an RBM, a mask that is True where `x` is known, or "nan" if NaN marks the gaps.
+            observed: A mask that is True where `x` is known, or "nan" if NaN marks the gaps. A frame needs neither.
 
         Raises:
             ValueError: If the data does not suit the model.
@@ -221,7 +229,7 @@ class Model(keras.Model):
             if count is not None:
                 check_count(name, count)
         _refuse_class_weight(class_weight)
-        reader = intake.reader(self, observed, adapts=True)
+        reader = intake.reader(self, adapts=True)
         if not self.trainable or (self.built and not self.trainable_weights):
             raise ValueError(f"Every weight of `{self.name}` is frozen. Set `trainable = True` to fit it.")
         fitting.fit(
@@ -254,7 +262,7 @@ class Model(keras.Model):
     ) -> Any:
         """As in Keras, for all the data that `fit` takes. Changes neither weights nor chains."""
         self._require_built()
-        rows = self._inference.checked(intake.reader(self, observed).read(x, y, sample_weight, observed))
+        rows = self._inference.checked(intake.reader(self).read(x, y, sample_weight, observed))
         return _as_result(fitting.evaluate(self, rows, batch_size, steps, verbose, callbacks), return_dict)
 
     def train_on_batch(

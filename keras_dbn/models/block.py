@@ -40,8 +40,9 @@ class TiedDense(Level):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         # Glorot's scale; a sigmoid's slope of 1/4 needs four times that to carry a signal through a stack.
         gain = 4 if self.hidden == unit_types.Bernoulli() else 1
-        stddev = gain * math.sqrt(2 / (math.prod(input_shape[1:]) + self.units))
+        stddev = gain * math.sqrt(2 / (self._visible_width(input_shape) + self.units))
         self._add_weights(input_shape, noise.resolve_seed(self.seed), stddev, self.tied)
+        self.linear_width *= isinstance(self.visible, unit_types.Gaussian)
         for name in ("linear_encoder", "linear_decoder") * bool(self.linear_width):
             shape = self.kernel.shape[0], self.linear_width
             setattr(self, name, self.add_weight(shape, "zeros", trainable=False, autocast=False, name=name))

@@ -76,7 +76,7 @@ class DeepBeliefNetwork(Model):
         self._require_built()
         check_sample_size(num_samples, self.rbms)
         states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
-        return top_down(lower, states, mean, top._sampling_key(seed)) if lower else states
+        return lower[0]._layout().for_user(top_down(lower, states, mean, top._sampling_key(seed))) if lower else states
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"layers": [keras.saving.serialize_keras_object(rbm) for rbm in self.rbms]}
@@ -104,8 +104,8 @@ def check_belief_network(layers: Sequence[Any]) -> None:
 
 
 def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -> np.ndarray:
-    """Input rows sampled from hidden states of the last of `rbms`; `mean` applies to the bottom layer."""
+    """Flat input rows sampled from hidden states of the last of `rbms`; `mean` applies to the bottom layer."""
     h = ops.reshape(ops.convert_to_tensor(h), (h.shape[0], -1))
     for depth, rbm in reversed(list(enumerate(rbms))):
         h = chains.descend(rbm._generator(), h, mean and depth == 0, np.int32(depth), key)
-    return rbms[0]._layout().restore(backend.to_numpy(h))
+    return backend.to_numpy(h)

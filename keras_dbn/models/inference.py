@@ -1,5 +1,6 @@
 """A model's named computations, on tensors and on any kind of data."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -8,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
 
 from keras_dbn import settings
@@ -15,11 +17,13 @@ from keras_dbn.backend import Tensor, backend
 from keras_dbn.data import checks
 from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Rows, pad
+from keras_dbn.data.schema import is_frame
 from keras_dbn.data.sources import Reader
+from keras_dbn.machine import Stack
 from keras_dbn.training import intake
 
 _CHUNK_ROWS = 1024
-_GIVE_DATA = ("decode", "reconstruct")
+_GIVE_DATA = ("decode", "reconstruct", "impute")
 
 
 def _padded_size(count: int) -> int:
@@ -51,48 +55,74 @@ class Inference:
             checks.check_width(tuple(x.shape[1:]), takes, model.name)
         return takes, gives
 
-    def _compute_flat(self, x: Tensor, part: str) -> Tensor:
-        return self._model._computations()[part](self._model._stack(), x)
+    def _compute_flat(self, x: Tensor, part: str, has_gaps: bool) -> Tensor:
+        stack = self._model._stack()._replace(filling_steps=self._model._filling_steps() if has_gaps else 0)
+        return (Stack.states if part == "states" else self._model._computations()[part])(stack, x)
 
     def compute(self, x: Tensor, part: str) -> Tensor:
         (takes, gives), origin = self.shapes(part, x), self._model._levels()[0]._origin()
         x = ops.reshape(ops.cast(x, self._model.variable_dtype), (-1, math.prod(takes)))
-        result = self._compute_flat(x if origin is None or part == "decode" else x - origin, part)
+        # Nothing can look at a tensor first, and filling in takes several passes.
+        has_gaps = part == "impute" or self._model._levels()[0].schema is not None
+        result = self._compute_flat(x if origin is None or part == "decode" else x - origin, part, has_gaps)
         return ops.reshape(result + origin if origin is not None and part in _GIVE_DATA else result, (-1, *gives))
 
     def checked(self, rows: Rows, part: str = "encode", strict: bool = False) -> Rows:
         checks.check_width(rows.shape, self.shapes(part)[0], self._model.name)
         if part == "decode" or part.startswith("anomaly"):
-            return rows.checked(lambda chunk: checks.finite_range(chunk.x))
+            return rows.checked(lambda chunk: checks.finite_range(chunk.x, rows.missing))
         return intake.checked(rows, self._model.input_units, strict)
 
-    def read(self, x: Any, part: str = "encode", strict: bool = False, observed: Any = None) -> Rows:
-        """Any supported data as rows that have been checked against the model."""
-        model = self._model
+    def read(
+        self, x: Any, part: str = "encode", strict: bool = False, observed: Any = None, whole: bool = False
+    ) -> Rows:
+        """Any supported data as rows that have been checked against the model. NaN is a gap, unless they must be `whole`."""
+        model, whole = self._model, whole or part == "decode"
         if not model.built and part != "decode":
             x = Reader(model.variable_dtype).read(x, observed=observed)
             model.build((None, *x.shape))
         model._require_built()
         layout = Layout((model.code_width,)) if part == "decode" else model._levels()[0]._layout()
-        return self.checked(Reader(model.variable_dtype, layout).read(x, observed=observed), part, strict)
+        if layout.schema and is_frame(x) and part.startswith("anomaly"):
+            x = layout.schema.encode(x, unseen=-1)  # a new class is unusual, not unknown
+        rows = Reader(model.variable_dtype, layout).read(x, observed=observed)
+        return self.checked(dataclasses.replace(rows, missing=not whole), part, strict)
 
     def _program(self, part: str) -> Callable[[np.ndarray], Tensor]:
         # All else that it depends on is fixed once there are weights.
-        key = part, *(level.dtype_policy.name for level in self._model._levels())
+        model = self._model
+        key = part, getattr(model, "sampler", None), *(level.dtype_policy.name for level in model._levels())
         if key not in self._programs:
-            self._programs[key] = backend.compiled(
-                functools.partial(self._compute_flat, part=part), self._model.weights
+            whole, gappy = (
+                backend.compiled(functools.partial(self._compute_flat, part=part, has_gaps=has_gaps), model.weights)
+                for has_gaps in (False, True)
             )
+            self._programs[key] = lambda x: (gappy if np.isnan(x.min()) else whole)(x)
         return self._programs[key]
+
+    def states(self, x: np.ndarray) -> np.ndarray:
+        """The visible states of flat rows, with means in their gaps."""
+        return self.rows_of("states", Rows.from_array(x))
 
     def rows_of(self, part: str, rows: Rows) -> np.ndarray:
         """Flat results for rows that have been read already."""
         return in_chunks(self._program(part), rows)
 
-    def _for_user(self, result: np.ndarray, part: str) -> np.ndarray:
+    def _for_user(self, result: np.ndarray, part: str, given: Any) -> Any:
+        """Rows come as a frame where an array could not hold them."""
+        if part not in (*_GIVE_DATA, "anomaly_by_column"):
+            return result
+        layout = self._model._levels()[0]._layout()
         if part in _GIVE_DATA:
-            return self._model._levels()[0]._layout().restore(result)
-        return result.reshape(-1, *self._model.row_shape) if part == "anomaly_by_column" else result
+            like = None if part == "decode" else given
+            return (
+                layout.for_user(result, like)
+                if layout.schema and not layout.schema.is_plain
+                else layout.restore(result)
+            )
+        if layout.schema and is_frame(given):
+            return layout.schema.as_given(pd.DataFrame(result, columns=layout.schema.names), given)
+        return result.reshape(-1, *layout.shape)
 
     def predict(
         self,
@@ -112,7 +142,7 @@ class Inference:
             rows = rows.first(steps * (batch_size or rows.batch_size or size))
         shows_progress = verbose in (1, 2)
         if not shows_progress and not callbacks:
-            return self._for_user(in_chunks(program, rows, size), part)
+            return self._for_user(in_chunks(program, rows, size), part, x)
         listeners = keras.callbacks.CallbackList(
             callbacks, False, shows_progress, self._model, verbose=verbose, epochs=1, steps=None
         )
@@ -127,7 +157,7 @@ class Inference:
         listeners.on_predict_begin()
         result = in_chunks(announced, rows, size)
         listeners.on_predict_end()
-        return self._for_user(result, part)
+        return self._for_user(result, part, x)
 
     def apply(self, x: Any, part: str) -> Any:
         if not isinstance(x, np.ndarray) and (ops.is_tensor(x) or isinstance(x, keras.KerasTensor)):

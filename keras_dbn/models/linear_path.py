@@ -43,6 +43,7 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
     """
     rows, doubt = survey.typical(), x is not None
     x = survey.typical(min(len(rows) // 5 + 1, _COMPARED_ROWS)) if x is None else x
+    x = np.where(np.isnan(x), survey.mean.astype(x.dtype), x)
     first, top = model.blocks[0], model.blocks[-1]
     if model.input_units.bounds is None:
         values = {name: first._read_visible(name).astype("float64") for name in ("offset", "scale", "log_std")}

@@ -35,6 +35,7 @@ def widths_or_layers(layers: Any) -> list[Any]:
 def check_chain(layers: Sequence[Level]) -> None:
     """Raises unless each layer can take the output of the one below."""
     for lower, upper in itertools.pairwise(layers):
+        lower._is_below_another = True
         if not upper.built and upper.visible == Auto():
             upper._stack_on(lower.hidden)
         if upper.built and math.prod(upper.row_shape) != lower.units:

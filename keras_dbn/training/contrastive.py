@@ -25,7 +25,6 @@ class Contrastive(Rule):
     learn_parameters: bool
 
     takes_targets = False
-    takes_missing = True
     measures_cheaply = False
     optional_measures = ("reconstruction_error", "free_energy", "free_energy_gap")
 
@@ -52,7 +51,7 @@ class Contrastive(Rule):
         v = _visible_states(machine, batch, noise)
 
         # The two phases: hidden means under the data, and under the sampler's rows.
-        phases = self.sampler.phases(machine, self._corrupt(machine, v, noise), state, noise)
+        phases = self.sampler.phases(machine, self._corrupt(machine, batch, v, noise), state, noise)
         field = machine.hidden_field(v) if self.corruption else phases.data_field
         h, model_h = machine.hidden.mean(field), machine.hidden.mean(phases.model_field)
         share = model_share = shares(batch.weight)
@@ -108,9 +107,8 @@ class Contrastive(Rule):
     def _measurement(self, machine: Machine, batch: Batch, v: Tensor, hidden_field: Tensor) -> Measurement:
         h = machine.hidden.mean(hidden_field)
         field, x = machine.visible_field(h), batch.x
-        output, losses = machine.data_mean(field), machine.data_losses(x, field)
-        if batch.observed is not None:
-            losses, x = ops.where(batch.observed, losses, ops.zeros_like(x)), ops.where(batch.observed, x, output)
+        output, losses = machine.data_mean(field), machine.data_losses(x, field, batch.observed)
+        x = x if batch.observed is None else ops.where(batch.observed, x, output)
         values = {"loss": ops.sum(losses, axis=1) + self._logged_penalty([h], batch.weight)}
         if "free_energy" in self.measures:
             values["free_energy"] = machine.free_energy(v, hidden_field) + machine.visible.log_jacobian()
@@ -123,5 +121,6 @@ def with_base(machine: Machine, state: State) -> Machine:
 
 
 def _visible_states(machine: Machine, batch: Batch, noise: Noise) -> Tensor:
-    v = machine.visible.standardize(batch.x)
-    return v if batch.observed is None else machine.complete(v, batch.observed, _COMPLETION_STEPS, noise)[0]
+    if batch.observed is None:
+        return machine.visible.standardize(batch.x)
+    return machine.complete(*machine.known_states(batch.x), _COMPLETION_STEPS, noise)[0]

@@ -12,7 +12,7 @@ from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Chunk, Rows, shuffle_buffer
 from keras_dbn.data.sources import Reader
 from keras_dbn.data.survey import Survey, survey_of
-from keras_dbn.units import Units
+from keras_dbn.units import Table, Units
 
 # Input that is only encoded may be noisy or a little past the range seen in training. Several times
 # the range, in most rows, is a forgotten rescaling.
@@ -20,13 +20,11 @@ _SLACK = 4.0
 _EXAMPLES = 100
 
 
-def reader(model: Any, observed: Any = None, adapts: bool = False) -> Reader:
-    """If the model `adapts` to this data and is still new, it may take on the data's origin."""
+def reader(model: Any, adapts: bool = False) -> Reader:
+    """If the model `adapts` to this data and is still new, it may take on the data's origin and schema."""
     rule, first = model._rule(), model._levels()[0]
-    if observed is not None and not rule.takes_missing:
-        raise ValueError("Only an `RBMLayer` takes `observed`. Fill the gaps first, with its `impute`.")
-    layout = first._layout() if first.built else None
-    return Reader(model.variable_dtype, layout, rule.takes_targets, adapts and first._takes_origin())
+    layout, find_schema = first._layout() if first.built else None, first._find_schema if adapts else None
+    return Reader(model.variable_dtype, layout, rule.takes_targets, adapts and first._takes_origin(), find_schema)
 
 
 def survey_limit(rows: Rows, steps_per_epoch: int | None, batch_size: int | None) -> int | None:
@@ -56,11 +54,10 @@ def checked(rows: Rows, units: Units, strict: bool = False) -> Rows:
 
 
 def _tamed(rows: Rows, survey: Survey, units: Units, limit: int | None) -> tuple[Rows, Survey]:
-    bounds = units.data_bounds()
-    fence = wild.around_range(survey, *bounds) if bounds else wild.around_bulk(survey)
+    fence = units.fence(survey)
     if fence is None or not (features := fence.crossed(survey).tolist()):
         return rows, survey
-    columns = rows.layout and rows.layout.columns
+    columns = rows.layout and rows.layout.schema and rows.layout.schema.names
     logging.getLogger("keras_dbn").warning(
         "A few values of the features %s lie far outside the rest. Training reads them as the nearest usual value.",
         [columns[feature] for feature in features[:10]] if columns else features[:10],
@@ -80,17 +77,22 @@ def prepare(
     is_settled = not is_new and first.input_units.bounds and model._trainer.state.step_count()
     survey = survey_of(rows, limit, exact=not is_settled)
     units = first._units_for(survey, layout) if is_new else first.input_units
+    if layout.schema and not layout.schema.is_plain and not isinstance(units, Table):
+        raise ValueError(
+            f"The columns {[one.name for one in layout.schema.used if not one.is_plain]} are not numbers, and "
+            f'`{first.name}` has {units} units. Fit a new model with `visible="auto"`, or encode them.'
+        )
     rows, survey = _tamed(rows, survey, units, limit)
     units.check_range(survey.low, survey.high)
     rows, validation = checked(rows, units, strict=True), validation and checked(validation, units)
     start = first._starting_values(units, survey, layout) if is_new and first.trainable else None
     with model._replicas.scope():
         if not model.built:
-            first._settle(units)
+            first._settle(units, survey)
             model.build((None, *rows.shape))
         if start is not None:
             first._assign_visible(start)
-        first.columns = first.columns or layout.columns
+        first.schema = first.schema or layout.schema
         state = model._trainer.state
         if not state.step_count():
             state.assign(model._rule().start(model._stack(), survey))

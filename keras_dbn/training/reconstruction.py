@@ -9,7 +9,7 @@ from keras import ops
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
 from keras_dbn.data.batch import Batch
-from keras_dbn.machine import Machine, Pass, Stack
+from keras_dbn.machine import FILLING_STEPS, Machine, Pass, Stack
 from keras_dbn.training.rule import Measurement, Rule, State, Step, batch_mean, shares
 
 
@@ -22,7 +22,7 @@ class Reconstruction(Rule):
 
     def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
         levels, share, (rows, width) = stack.levels, shares(batch.weight), batch.x.shape
-        v = self._corrupt(levels[0], levels[0].visible.standardize(batch.x), noise)
+        v = self._corrupt(levels[0], batch, _states(stack, batch), noise)
         # Differentiating a sum rather than a mean keeps float16 gradients clear of underflow.
         scale = rows * (1 if self.loss is None else width) if levels[0].coupling.dtype == "float16" else 1
 
@@ -31,9 +31,7 @@ class Reconstruction(Rule):
             down = stack.down(up.output, nudges[len(levels) :])
             losses = self._losses(levels[0], batch, down)
             total = ops.sum(losses * share) + self._activity_penalty(_activities(levels, up, down), batch.weight)
-            if self.sparsity is not None:
-                push = ops.stop_gradient(self._sparsity_gradient(ops.stop_gradient(up.output), share))
-                total += ops.sum(share[:, None] * up.fields[-1] * push)
+            total += self._sparsity_penalty(up.output, up.fields[-1], share)
             return total * scale, (up, down, losses)
 
         # Differentiating for the fields, not the weights, lets one product cover both uses of a tied kernel.
@@ -50,20 +48,33 @@ class Reconstruction(Rule):
         )
 
     def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
-        up = stack.up(stack.levels[0].visible.standardize(batch.x))
+        up = stack.up(_states(stack, batch))
         down = stack.down(up.output)
         return self._measurement(stack.levels, batch, up, down, self._losses(stack.levels[0], batch, down))
 
     def _losses(self, first: Machine, batch: Batch, down: Pass) -> Tensor:
         if self.loss is None:
-            return ops.sum(first.data_losses(batch.clean, down.fields[0]), axis=1)
-        return self.loss(batch.clean, down.output)
+            observed = None if batch.observed is None else ops.logical_not(ops.isnan(batch.clean))
+            return ops.sum(first.data_losses(batch.clean, down.fields[0], observed), axis=1)
+        return self.loss(_target(batch, down), down.output)
 
     def _measurement(
         self, levels: Sequence[Machine], batch: Batch, up: Pass, down: Pass, losses: Tensor
     ) -> Measurement:
         penalty = self._logged_penalty(_activities(levels, up, down), batch.weight)
-        return Measurement(batch.clean, down.output, {"loss": losses + penalty})
+        return Measurement(_target(batch, down), down.output, {"loss": losses + penalty})
+
+
+def _states(stack: Stack, batch: Batch) -> Tensor:
+    """Gaps are filled as they will be in use."""
+    return stack._replace(filling_steps=0 if batch.observed is None else FILLING_STEPS).states(batch.x)
+
+
+def _target(batch: Batch, down: Pass) -> Tensor:
+    """Whatever stands in a gap is right."""
+    if batch.observed is None:
+        return batch.clean
+    return ops.where(ops.isnan(batch.clean), ops.stop_gradient(down.output), batch.clean)
 
 
 def _activities(levels: Sequence[Machine], up: Pass, down: Pass) -> list[Tensor]:

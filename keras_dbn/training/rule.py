@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
-from keras_dbn.corruption import Corruption
+from keras_dbn.corruption import Corruption, Masking
 from keras_dbn.data.batch import Batch
 from keras_dbn.data.survey import Survey
 from keras_dbn.machine import Machine, Stack
@@ -55,7 +55,6 @@ class Rule(abc.ABC):
     """The optional ones that the user has asked for."""
 
     takes_targets: ClassVar[bool] = True
-    takes_missing: ClassVar[bool] = False
     measures_cheaply: ClassVar[bool] = True
     optional_measures: ClassVar[tuple[str, ...]] = ("reconstruction_error",)
 
@@ -83,8 +82,16 @@ class Rule(abc.ABC):
     def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
         """Without corruption or learning."""
 
-    def _corrupt(self, machine: Machine, v: Tensor, noise: Noise) -> Tensor:
+    def _corrupt(self, machine: Machine, batch: Batch, v: Tensor, noise: Noise) -> Tensor:
+        if isinstance(self.corruption, Masking):  # whole features, which may have many units each
+            return v * machine.visible.spread(self.corruption(ops.ones_like(batch.x), noise, None))
         return v if self.corruption is None else self.corruption(v, noise, machine.visible.bounds)
+
+    def _sparsity_penalty(self, h: Tensor, field: Tensor, share: Tensor) -> Tensor:
+        """A term whose gradient is `_sparsity_gradient`."""
+        if self.sparsity is None:
+            return 0.0
+        return ops.sum(share[:, None] * field * ops.stop_gradient(self._sparsity_gradient(ops.stop_gradient(h), share)))
 
     def _sparsity_gradient(self, h: Tensor, share: Tensor) -> Tensor:
         """For each hidden field, the gradient of the cross-entropy between target and activity (Hinton 2010)."""

@@ -253,7 +253,8 @@ class Trainer:
     def _record(self, measurement: Measurement, penalty: Callable[[], Tensor], weight: Tensor) -> None:
         target, output, values = measurement
         if "reconstruction_error" in self.measures:
-            values = values | {"reconstruction_error": ops.sum(ops.square(target - output), axis=1)}
+            errors = self._input_units.squared_error(target, output)
+            values = values | {"reconstruction_error": ops.sum(errors, axis=1)}
         self._track(values | {"loss": values["loss"] + penalty()}, weight)
         if self._compares:
             self.model.compute_metrics(target, target, output, weight)

@@ -14,6 +14,7 @@ from keras_dbn.units.auto import Auto
 from keras_dbn.units.base import Parameter, Units
 from keras_dbn.units.discrete import Bernoulli, Categorical, Rescaled, Spin
 from keras_dbn.units.real import Distant, Gaussian, ReLU
+from keras_dbn.units.table import Table
 
 __all__ = [
     "Auto",
@@ -25,11 +26,12 @@ __all__ = [
     "ReLU",
     "Rescaled",
     "Spin",
+    "Table",
     "Units",
     "get",
 ]
 
-_NAMES = {"auto": Auto, "bernoulli": Bernoulli, "gaussian": Gaussian, "spin": Spin, "relu": ReLU}
+_NAMES = {"auto": Auto, "bernoulli": Bernoulli, "gaussian": Gaussian, "spin": Spin, "relu": ReLU, "table": Table}
 _ACTIVATIONS = {"sigmoid": Bernoulli, "linear": Gaussian, "tanh": Spin}
 
 

@@ -12,8 +12,8 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
 from keras_dbn.backend.noise import Noise
+from keras_dbn.data import wild
 from keras_dbn.data.survey import Survey
-from keras_dbn.data.wild import ROUNDING
 
 # Squares and their sums stay finite below this.
 _FARTHEST = 1e12
@@ -89,6 +89,10 @@ class Units(settings.Component, abc.ABC):
         """For each feature, -log p(x | field), less what depends on neither."""
         return self.loss(x, field)
 
+    def mismatch(self, x: Tensor, field: Tensor) -> Tensor:
+        """For each feature, how badly `field` rebuilds it, on a scale that features share."""
+        return ops.square(x - self.mean(field))
+
     def remoteness(self, x: Tensor) -> Tensor:
         """For each feature, its surprise before anything is learned, where the parameters tell."""
         return 0.0
@@ -113,11 +117,46 @@ class Units(settings.Component, abc.ABC):
     def restore(self, v: Tensor) -> Tensor:
         return v
 
-    def nearest_valid(self, v: Tensor) -> tuple[Tensor, Tensor]:
-        """States within `bounds`, and for each a penalty in nats for how far outside it lay."""
-        v = ops.clip(v, -_FARTHEST, _FARTHEST)
-        valid = ops.clip(v, *self.bounds) if self.bounds else v
-        return valid, _OUTSIDE_PENALTY * ops.square(v - valid)
+    def draw(self, field: Tensor, noise: Noise) -> Tensor:
+        """One draw of the data."""
+        return self.restore(self.sample(field, noise))
+
+    def squared_error(self, x: Tensor, output: Tensor) -> Tensor:
+        """For each feature, between two rows of data."""
+        return ops.square(x - output)
+
+    def state_features(self, features: int) -> np.ndarray:
+        """For each unit, the feature of the data that it belongs to."""
+        return np.arange(features)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From a value for each feature to one for each unit."""
+        return values
+
+    @property
+    def group_width(self) -> int:
+        """How many features are known or missing together."""
+        return 1
+
+    def by_group(self, values: Tensor) -> Tensor:
+        """For each feature, the value of the first in its group."""
+        return values if self.group_width == 1 else ops.repeat(values[:, :: self.group_width], self.group_width, axis=1)
+
+    def nearest_valid(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Data that the units can take, and for each feature a penalty in nats for how far outside it lay."""
+        v = self.standardize(x)
+        finite = ops.clip(v, -_FARTHEST, _FARTHEST)
+        valid = ops.clip(finite, *self.bounds) if self.bounds else finite
+        return ops.where(ops.abs(v - valid) > 0, self.restore(valid), x), _OUTSIDE_PENALTY * ops.square(finite - valid)
+
+    def fence(self, survey: Survey) -> wild.Fence | None:
+        """What keeps wild cells out of training."""
+        bounds = self.data_bounds()
+        return wild.around_range(survey, *bounds) if bounds else wild.around_bulk(survey)
+
+    def data_origin(self, read: Callable[[str], Tensor]) -> Tensor | None:
+        """What the model subtracts from the data before it rounds it, given a function that reads parameters."""
+        return None
 
     def log_jacobian(self) -> Tensor:
         """What turns a density of states into one of the data."""
@@ -132,7 +171,7 @@ class Units(settings.Component, abc.ABC):
         if (bounds := self.data_bounds()) is None:
             return
         floor, ceiling = bounds
-        margin = ROUNDING * (ceiling - floor)
+        margin = wild.ROUNDING * (ceiling - floor)
         if low < floor - margin or high > ceiling + margin:
             scaling = "divide 8-bit pixels by 255" if low >= 0 and high <= 255 else "scale the data to that range"
             spins = ', `visible="spin"` for ±1' if low >= -1 and high <= 1 and floor >= 0 else ""

@@ -16,6 +16,16 @@ from keras_dbn.units.base import Parameter, Units
 _RAREST = 1e-4
 
 
+def _places(count: int, like: Tensor) -> Tensor:
+    return ops.arange(count, dtype=like.dtype)
+
+
+def place_of_largest(scores: Tensor) -> Tensor:
+    """Along the last axis, as a float, since TensorFlow's `argmax` visits the host."""
+    is_largest = ops.cast(scores >= ops.max(scores, axis=-1, keepdims=True), scores.dtype)
+    return ops.max(is_largest * _places(scores.shape[-1], scores), axis=-1)
+
+
 @settings.register
 class Bernoulli(Units):
     """0 or 1. Data between the two is read as probabilities."""
@@ -106,6 +116,10 @@ class Categorical(Units):
     def __post_init__(self) -> None:
         settings.check_count("num_classes", self.num_classes, 2)
 
+    @property
+    def group_width(self) -> int:
+        return self.num_classes
+
     def _grouped(self, x: Tensor) -> Tensor:
         return ops.reshape(x, (*ops.shape(x)[:-1], x.shape[-1] // self.num_classes, self.num_classes))
 
@@ -114,11 +128,8 @@ class Categorical(Units):
 
     def sample(self, field: Tensor, noise: Noise) -> Tensor:
         gumbel = -ops.log(-ops.log(noise.uniform(field)))
-        # The position of the largest as a float, since TensorFlow's `argmax` visits the host.
-        scores, positions = self._grouped(field + gumbel), ops.arange(self.num_classes, dtype=field.dtype)
-        is_largest = ops.cast(scores >= ops.max(scores, axis=-1, keepdims=True), field.dtype)
-        choice = ops.max(is_largest * positions, axis=-1, keepdims=True)
-        return ops.reshape(ops.cast(ops.equal(positions, choice), field.dtype), field.shape)
+        chosen = ops.equal(place_of_largest(self._grouped(field + gumbel))[..., None], _places(self.num_classes, field))
+        return ops.reshape(ops.cast(chosen, field.dtype), field.shape)
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         return ops.sum(ops.logsumexp(self._grouped(field), axis=-1), axis=-1)

@@ -1,6 +1,7 @@
 """Units with real values."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import keras
@@ -87,6 +88,9 @@ class Distant(Gaussian):
     """Gaussian units for values such as timestamps. The model subtracts `origin` before it rounds them."""
 
     parameters: ClassVar[tuple[Parameter, ...]] = (*Gaussian.parameters, Parameter("origin", 0))
+
+    def data_origin(self, read: Callable[[str], Tensor]) -> Tensor | None:
+        return read("origin")
 
 
 @settings.register

@@ -79,8 +79,8 @@ class FeatureVisualizer:
             isinstance(member, keras.Sequential | Model) or not isinstance(member, keras.Model) for member in members
         )
         own_shape = _row_shape(members[0])
-        columns = getattr(self.layers[0], "columns", None)
-        layout = Layout(own_shape, columns and tuple(columns)) if own_shape else None
+        self._schema = getattr(self.layers[0], "schema", None)
+        layout = Layout(own_shape, self._schema) if own_shape else None
         self._rows = None if data is None else Reader("float32", layout).read(data)
         shape = input_shape or (self._rows and self._rows.shape) or own_shape
         if not shape:
@@ -291,7 +291,7 @@ class FeatureVisualizer:
                 h = chains.clamp(
                     top._generator(), top._starting_states(len(rows), key), h, backend.trip_count(steps), key
                 )
-            return [dbn.top_down(rbms, h, reduce == "mean", key)]
+            return [rbms[0]._layout().restore(dbn.top_down(rbms, h, reduce == "mean", key))]
 
         drawn = self._chunked(draw, len(chosen) * num_samples)[0].reshape(len(chosen), num_samples, *self.input_shape)
         return drawn.mean(axis=1) if reduce == "mean" else drawn

@@ -90,7 +90,8 @@ def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tens
             del vars(layer)[name]
     if not heard:
         raise ValueError(f"The model's output does not pass through `{layer.name}`. Choose another layer.")
-    values = ops.cast(keras.tree.flatten(heard[0])[0], x.dtype)
+    # A level's earlier passes only fill gaps.
+    values = ops.cast(keras.tree.flatten(heard[-isinstance(layer, Level)])[0], x.dtype)
     if getattr(layer, "data_format", None) == "channels_first":
         values = ops.moveaxis(values, 1, -1)
     return ops.mean(ops.reshape(values, (values.shape[0], -1, values.shape[-1])), axis=1)

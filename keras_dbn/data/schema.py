@@ -1,0 +1,159 @@
+"""A frame's columns, and the way from a pandas or Polars frame to numbers and back."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_dbn import settings
+from keras_dbn.data.columns import KINDS, Column, Kind
+
+_log = logging.getLogger("keras_dbn")
+
+
+def is_frame(x: Any) -> bool:
+    return isinstance(x, pd.DataFrame) or _is_polars(x)
+
+
+def _is_polars(x: Any) -> bool:
+    return type(x).__module__.startswith("polars.") and type(x).__name__ == "DataFrame"
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    frame = frame.to_pandas(date_as_object=True) if _is_polars(frame) else frame
+    if repeated := list(frame.columns[frame.columns.duplicated()].unique()):
+        raise ValueError(f"The frame has several columns named {repeated}. Give each a name of its own.")
+    return frame
+
+
+def check_kinds(kinds: Mapping[Any, Kind]) -> dict[Any, Kind]:
+    is_pairs = isinstance(kinds, list) and all(isinstance(pair, list) for pair in kinds)  # as a config holds them
+    if not (is_pairs or isinstance(kinds, Mapping)) or not all(kind in KINDS for kind in dict(kinds).values()):
+        raise ValueError(f"`columns` must map column names to any of {KINDS}. Received: columns={kinds!r}")
+    return dict(kinds)
+
+
+@settings.register
+@dataclasses.dataclass(frozen=True)
+class Schema(settings.Component):
+    """The columns of the frame that a model first learned from."""
+
+    columns: tuple[Column, ...]
+    polars: bool = False
+
+    @classmethod
+    def of(cls, given: Any, kinds: Mapping[Any, Kind] | None = None, finds_ids: bool = False) -> "Schema":
+        """`kinds` overrides what the cells show. Among plain numbers, identifiers are sought only if `finds_ids`."""
+        frame, kinds = as_pandas(given), kinds or {}
+        if unknown := [name for name in kinds if name not in frame]:
+            raise ValueError(f"`columns` names {unknown}, which the frame lacks. It has {list(frame)}.")
+        finds_ids = finds_ids or any(dtype.kind not in "biuf" for dtype in frame.dtypes)
+        schema = cls(tuple(Column.of(frame[name], kinds.get(name), finds_ids) for name in frame), _is_polars(given))
+        if not schema.used:
+            raise ValueError(
+                f"There is nothing to learn from: each of the columns {list(frame)[:10]} is empty, an identifier or "
+                'free text. To use one all the same, pass `columns={name: "category"}` or "number".'
+            )
+        if left_out := [one.name for one in schema.columns if one.kind == "ignored" and one.name not in kinds]:
+            _log.warning("The columns %s are empty, identifiers or free text, and are left out.", left_out)
+        return schema
+
+    @classmethod
+    def of_numbers(cls, given: Any) -> "Schema":
+        """For a frame that is given to a model of arrays."""
+        return cls(tuple(Column(name, "number", bounds=(-np.inf, np.inf)) for name in given.columns), _is_polars(given))
+
+    def of_stream(self) -> "Schema":
+        """For all batches, where this is the first one's."""
+        for one in self.columns:
+            if one.kind == "ignored" or (one.classes and not one.is_plain and one.dtype != "category"):
+                raise ValueError(
+                    f"One batch cannot show what the column {one.name!r} holds. Drop it, give it a pandas "
+                    "`CategoricalDtype` with all its classes, or first call `fit` with a frame of typical rows."
+                )
+        unbounded = {"bounds": (-sys.float_info.max, sys.float_info.max), "step": 0.0}
+        columns = (one if one.classes else dataclasses.replace(one, **unbounded) for one in self.columns)  # type: ignore[arg-type]
+        return dataclasses.replace(self, columns=tuple(columns))
+
+    @property
+    def used(self) -> tuple[Column, ...]:
+        """Those that the model reads, in the order of its features."""
+        return tuple(column for column in self.columns if column.kind != "ignored")
+
+    @property
+    def names(self) -> list[Any]:
+        return [column.name for column in self.used]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the frame holds only numbers and flags, as an array could."""
+        return all(column.is_plain for column in self.used)
+
+    def labels_in(self, frame: Any) -> list[Any]:
+        """The frame's names for the used columns: the same or, if either side has only numbers for names, by place."""
+        labels, own = list(frame.columns), [column.name for column in self.columns]
+        by_name = {label if isinstance(label, int) else str(label): label for label in labels}
+        absent = [name for name in self.names if name not in by_name]
+        if not absent:
+            return [by_name[name] for name in self.names]
+        if len(labels) == len(own) and any(not any(isinstance(one, str) for one in side) for side in (labels, own)):
+            return [label for label, column in zip(labels, self.columns, strict=True) if column.kind != "ignored"]
+        raise ValueError(f"The frame lacks the columns {absent}, which the model was trained with.")
+
+    def encode(self, given: Any, unseen: float = np.nan) -> np.ndarray:
+        """A feature for each used column. A gap is NaN, and a class that training did not see is `unseen`."""
+        frame = as_pandas(given)
+        x = np.empty((len(frame), len(self.used)), order="F")
+        for values, column, label in zip(x.T, self.used, self.labels_in(frame), strict=True):
+            values[:] = column.encode(frame[label])
+            if column.classes and np.isnan(unseen) and (new := values < 0).any():
+                classes = list(frame[label][new].unique()[:5])
+                _log.warning("The column %r has classes that are new, such as %s. They count as gaps.", label, classes)
+                values[new] = unseen
+        return x
+
+    def decode(self, x: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({column.name: column.decode(values) for column, values in zip(self.used, x.T, strict=True)})
+
+    def as_given(self, frame: pd.DataFrame, like: Any = None) -> Any:
+        """In the library and with the index of the frame `like`; without one, in the library of the training frame."""
+        if _is_polars(like) if is_frame(like) else self.polars:
+            import polars
+
+            return polars.from_pandas(frame.rename(columns=str))
+        return frame.set_axis(like.index) if is_frame(like) else frame
+
+    def filled(self, given: Any, x: np.ndarray, known: np.ndarray) -> Any:
+        """A copy of the frame in which the cells that are not `known` come from `x`."""
+        guesses, frame = self.decode(x), as_pandas(given).copy()
+        for label, name, keep in zip(self.labels_in(frame), guesses, known.T, strict=True):
+            if not keep.all():
+                frame[label] = _merged(frame[label], guesses[name], keep)
+                given = _merged_in_polars(given, frame[label], keep) if _is_polars(given) else given
+        return given if _is_polars(given) else frame
+
+
+def _merged(cells: pd.Series, guesses: pd.Series, keep: np.ndarray) -> pd.Series:
+    """In the type of `cells`, if that can hold the guesses."""
+    new, merged = guesses[~keep].astype(object), cells.astype(object).to_numpy(copy=True)
+    merged[~keep] = new
+    found, dtype = pd.Series(merged, cells.index, object), cells.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = cells.cat.add_categories([one for one in new.unique() if one not in dtype.categories]).dtype
+    elif cells.isna().all() or (dtype.kind in "iu" and (new % 1 != 0).any()):
+        return found.infer_objects()
+    return found.astype(dtype)
+
+
+def _merged_in_polars(frame: Any, cells: pd.Series, keep: np.ndarray) -> Any:
+    """Known cells come from Polars itself, since large integers beside gaps would not survive pandas."""
+    import polars
+
+    old, new = frame[cells.name], polars.from_pandas(cells)
+    if old.null_count() < len(old):
+        new = old.zip_with(polars.Series(keep), new.cast(old.dtype))
+    return frame.with_columns(new.alias(old.name))

@@ -1,0 +1,80 @@
+"""From an RBM's guesses to what the user gets back: arrays, frames and class probabilities."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from keras_dbn.backend import noise, to_numpy
+from keras_dbn.data.rows import Rows
+from keras_dbn.data.schema import Schema, is_frame
+from keras_dbn.units import Table
+
+_CHUNK_STATES, _CHUNK_ROWS = 2**21, 8192
+
+
+def _chunks(rbm: Any, rows: Rows, copies: int, key: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Flat rows, each time with a key of their own."""
+    size = max(1, min(_CHUNK_STATES // rbm.kernel.shape[0], _CHUNK_ROWS) // copies)
+    for number, chunk in enumerate(rows.chunks(size)):
+        yield chunk.x, noise.make_key(*key.astype("uint32").tolist(), number)
+
+
+def _filled(rbm: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Flat rows with an axis for the draws, and where they were known."""
+    filled, known = [], []
+    for x, own in _chunks(rbm, rows, draws or 1, key):
+        if draws:
+            guess = rbm._drawing.draws(np.repeat(x, draws, axis=0), steps, own)
+        else:
+            guess = to_numpy(rbm._machine().visible.restore(ops.array(rbm._drawing.mean_states(x, steps, own))))
+        known.append(~np.isnan(x))
+        filled.append(np.where(known[-1][:, None], x[:, None], guess.reshape(len(x), -1, x.shape[1])))
+    return np.concatenate(filled), np.concatenate(known)
+
+
+def impute(rbm: Any, given: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray) -> Any:
+    filled, known = _filled(rbm, rows, draws, steps, key)
+    if not is_frame(given):
+        return rbm._layout().restore(filled if draws else filled[:, 0])
+    schema, restored = rbm.schema or Schema.of_numbers(given), rbm._layout().restore(filled)
+    frames = [schema.filled(given, x.reshape(known.shape), known) for x in restored.swapaxes(0, 1)]
+    return frames if draws else frames[0]
+
+
+def sample_given(rbm: Any, given: Any, count: int, steps: int, key: np.ndarray) -> Any:
+    layout, fixed = rbm._layout(), {}
+    if isinstance(given, Mapping):
+        names = layout.schema.names if layout.schema else []
+        if unknown := [name for name in given if name not in names]:
+            raise ValueError(f"`given` names {unknown}, but the model's columns are {names}.")
+        fixed, frame = given, pd.DataFrame({name: [given.get(name)] for name in names})
+        for column in layout.schema.used:
+            if column.classes and column.encode(frame[column.name])[0] < 0:
+                raise ValueError(
+                    f"{given[column.name]!r} is none of the classes {column.classes[:20]} of {column.name!r}."
+                )
+    rows = rbm._inference.read(frame if isinstance(given, Mapping) else np.asarray(given)[None], strict=True)
+    drawn = layout.restore(_filled(rbm, rows, count, steps, key)[0][0])
+    if not layout.schema:
+        return drawn
+    result = layout.schema.decode(drawn)
+    for column in layout.schema.used:  # a fixed number may lie off the column's grid, or outside its range
+        if column.kind == "number" and not pd.isna(fixed.get(column.name)):
+            result[column.name] = pd.Series([fixed[column.name]] * count)
+    return layout.schema.as_given(result)
+
+
+def class_probabilities(rbm: Any, given: Any, rows: Rows, steps: int, key: np.ndarray) -> dict[Any, Any]:
+    if not (rbm.schema and isinstance(rbm.visible, Table)):
+        raise ValueError("`probabilities` needs a model of a table. For bits, the mean of an array is the probability.")
+    chunks = [
+        rbm.visible.probabilities(rbm._drawing.mean_states(x, steps, own)) for x, own in _chunks(rbm, rows, 1, key)
+    ]
+    return {
+        column.name: rbm.schema.as_given(pd.DataFrame(np.concatenate(parts), columns=list(column.classes)), given)
+        for column, parts in zip(rbm.schema.used, zip(*chunks, strict=True), strict=True)
+        if column.classes
+    }

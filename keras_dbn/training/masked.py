@@ -1,0 +1,75 @@
+"""Learning by hiding cells and predicting them (Goodfellow et al. 2013; Raiko et al. 2014)."""
+
+import dataclasses
+from typing import Any
+
+from keras import ops
+
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend.noise import Noise
+from keras_dbn.data.batch import Batch
+from keras_dbn.machine import Machine, Stack
+from keras_dbn.training.rule import Measurement, Rule, State, Step, batch_mean, shares
+from keras_dbn.units.bins import T
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskedPrediction(Rule):
+    """The gradient of the loss of hidden cells, through `k` mean-field steps. Gaps are never predicted."""
+
+    k: int
+
+    takes_targets = False
+
+    def rows_per_update(self, batch_size: int) -> float:
+        return T["cost"] * self.k * batch_size
+
+    def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
+        (machine,), share = stack.levels, shares(batch.weight)
+
+        def objective(weights: list[Tensor]) -> tuple[Tensor, Any]:
+            kernel, *biases = weights
+            values: Any = tuple(side | {"bias": bias} for side, bias in zip(machine.values, biases, strict=True))
+            measurement, v, field = self._predict(machine._replace(kernel=kernel, values=values), batch, noise)
+            h = machine.hidden.mean(field)
+            total = ops.sum(measurement.values["loss"] * share) + self._activity_penalty([h], batch.weight)
+            return total + self._sparsity_penalty(h, field, share), (measurement, v, h)
+
+        weights = {name: getattr(machine, name) for name in ("kernel", "visible_bias", "hidden_bias")}
+        gradients, (measurement, v, h) = backend.gradients(objective, list(weights.values()))
+        return Step(
+            [dict(zip(weights, gradients, strict=True))],
+            [[batch_mean(v, share), batch_mean(h, share)]],
+            {},
+            {},
+            lambda _: self._with_penalty(measurement, h, batch),
+        )
+
+    def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
+        measurement, _, field = self._predict(stack.levels[0], batch, noise.at(batch.number))
+        return self._with_penalty(measurement, stack.levels[0].hidden.mean(field), batch)
+
+    def _with_penalty(self, measurement: Measurement, h: Tensor, batch: Batch) -> Measurement:
+        loss = measurement.values["loss"] + self._logged_penalty([h], batch.weight)
+        return measurement._replace(values={"loss": loss})
+
+    def _predict(self, machine: Machine, batch: Batch, noise: Noise) -> tuple[Measurement, Tensor, Tensor]:
+        """Also gives the last step's visible states and hidden field."""
+        units, x = machine.visible, batch.x
+        observed = ops.ones_like(x) if batch.observed is None else ops.cast(batch.observed, x.dtype)
+        # Each row hides a share of its own: mostly a small one, for filling in, and at times nearly all, for sampling.
+        rate = ops.power(noise.uniform(x[:, :1]), T["rate"])
+        hidden = observed * ops.cast(units.by_group(noise.uniform(x)) < rate, x.dtype)
+        clean = units.standardize(ops.where(observed > 0, x, ops.zeros_like(x)))
+        v, up, down = Stack([machine]).mean_field(clean, units.spread(observed - hidden) > 0, self.k)
+        losses = (T["rate"] + 1) * ops.sum(hidden * units.surprise(clean, down.fields[0]), axis=1)
+        if T["mse"]:
+            import numpy as np
+
+            isn = np.array([c.kind == "number" for c in units.columns], "float32")
+            losses += (
+                T["mse"]
+                * (T["rate"] + 1)
+                * ops.sum(hidden * isn * units.squared_error(ops.where(observed > 0, x, 0), down.output), axis=1)
+            )
+        return Measurement(ops.where(hidden > 0, x, down.output), down.output, {"loss": losses}), v, up.fields[0]

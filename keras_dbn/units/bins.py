@@ -1,0 +1,91 @@
+"""One column of a table as a few weighted points."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_dbn import settings
+
+_KNOTS, _MOST_EXACT_VALUES = 16, 24
+DRAWN_VALUES = 32
+_MOST_LISTED_VALUES = 256
+# A class that the surveyed rows lack is rare, not impossible.
+_PRIOR_ROWS = 0.1
+_WILD_SHARE, _WILD_RANGES = 0.001, 10
+
+
+@settings.register
+@dataclasses.dataclass(frozen=True)
+class Bins(settings.Component):
+    """A value is shared between the two `knots` around it, by its distance. So their weighted mean is that value."""
+
+    knots: tuple[float, ...]
+    rates: tuple[float, ...]
+    """Each knot's share of the data."""
+    kind: str = "number"
+    """Or "category" or "ordered", whose knots are the classes' numbers."""
+    quantiles: tuple[float, ...] = ()
+    """Of the values that each knot stands for, one knot after another. Empty if those are the knots themselves."""
+    continuous: bool = False
+    """Whether a draw may lie between two quantiles."""
+
+    @classmethod
+    def of_classes(cls, codes: np.ndarray, weights: np.ndarray, count: int, kind: str) -> "Bins":
+        totals = np.bincount(codes.astype(int), weights, count) + _PRIOR_ROWS
+        return cls(tuple(map(float, range(count))), tuple((totals / totals.sum()).tolist()), kind)
+
+    @classmethod
+    def of_numbers(cls, values: np.ndarray, weights: np.ndarray) -> "Bins":
+        """Knots at quantiles, so that skew does not matter, and at any value that many rows share."""
+        if not len(values):
+            return cls((0.0,), (1.0,))
+        distinct, places = np.unique(_without_wild(values), return_inverse=True)
+        mass = np.bincount(places, weights) / weights.sum()
+        if len(distinct) <= _MOST_EXACT_VALUES:
+            return cls(tuple(distinct.tolist()), tuple(mass.tolist()))
+        common = mass > 1 / _KNOTS
+        others = _quantiles(distinct[~common], mass[~common], np.linspace(0, 1, _KNOTS - common.sum()))
+        knots = np.unique([*others[:-1], *distinct[common], distinct[0], distinct[-1]])
+        shares = np.stack([np.interp(distinct, knots, own) for own in np.eye(len(knots))]) * mass
+        middles = (np.arange(DRAWN_VALUES) + 0.5) / DRAWN_VALUES
+        quantiles = np.concatenate([_quantiles(distinct, share, middles) for share in shares])
+        rates, continuous = shares.sum(axis=1), len(distinct) > _MOST_LISTED_VALUES
+        return cls(tuple(knots.tolist()), tuple(rates.tolist()), "number", tuple(quantiles.tolist()), continuous)
+
+    @property
+    def mean(self) -> float:
+        return float(np.dot(self.rates, self.knots))
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(np.dot(self.rates, np.square(np.subtract(self.knots, self.mean))))) or 1.0
+
+    def basis(self) -> np.ndarray:
+        """A row for each knot: its standard score, then ever faster and fainter waves.
+
+        The columns span every function of the knots, but learning and weight decay favour the smooth ones.
+        """
+        count = len(self.knots)
+        orders = np.arange(1, count)
+        waves = np.sqrt(2) * np.cos(np.pi * (np.arange(count)[:, None] + 0.5) / count * orders) / orders ** T["pw"]
+        return np.column_stack([T["zs"] * np.subtract(self.knots, self.mean) / self.spread, waves])
+
+
+import json
+import os
+
+T = dict(pw=1, zs=0.3, rate=2, mse=0, lr=0.02, wd=0.02, b1=0.9, init=0.05, first=1.0, act=0.1, cost=8) | json.loads(
+    os.environ.get("T", "{}")
+)
+
+
+def _quantiles(ascending: np.ndarray, mass: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    total = mass.cumsum()
+    return ascending[np.searchsorted(total, shares * total[-1])]
+
+
+def _without_wild(values: np.ndarray) -> np.ndarray:
+    ordered, rarest = np.sort(values), min(int(np.ceil(_WILD_SHARE * len(values))), len(values) // 2)
+    low, high = ordered[rarest], ordered[-1 - rarest]
+    margin = _WILD_RANGES * (high - low) if high > low else np.inf
+    return np.where((values < low - margin) | (values > high + margin), np.clip(values, low, high), values)
