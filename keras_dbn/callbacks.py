@@ -14,6 +14,8 @@ from keras_dbn import plots, settings
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.models.base import Model
 from keras_dbn.models.dbn import DeepBeliefNetwork, check_belief_network
+from keras_dbn.plots.figure import png
+from keras_dbn.units import Table
 from keras_dbn.visualizer import FeatureVisualizer, probe
 
 __all__ = ["FeatureSnapshots"]
@@ -100,12 +102,16 @@ class FeatureSnapshots(keras.callbacks.Callback):
         self._visualizer = visualizer = self._visualizer or FeatureVisualizer(self._members, data)
         index = self._index()
         units = range(min(self.num_units, visualizer.num_units(index)))
-        features = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
-        figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
-        if settings.passes(check_belief_network, self._members):
+        is_table = isinstance(getattr(visualizer.layers[0], "visible", None), Table) and visualizer._schema
+        if is_table:
+            figures = {"features": plots.responses(visualizer.responses(index, units), title=title)}
+        else:
+            features = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
+            figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
+        if not is_table and settings.passes(check_belief_network, self._members):
             samples = DeepBeliefNetwork(self._members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
-            figures["samples"] = plots.grid(visualizer.standardize(samples), title=title)
-        if data is not None and all(isinstance(member, Model) for member in self._members):
+            figures["samples"] = plots.grid(visualizer.standardize(np.asarray(samples, "float32")), title=title)
+        if data is not None and not is_table and all(isinstance(member, Model) for member in self._members):
             x = (
                 self._members[0]
                 ._levels()[0]
@@ -115,7 +121,7 @@ class FeatureSnapshots(keras.callbacks.Callback):
             x = x.reshape(-1, *visualizer.input_shape)
             figures["reconstructions"] = plots.reconstructions(x, self._reconstruct(x), title=title)
         for kind, figure in figures.items():
-            path, image = self._folder / f"{kind}_{epoch:04d}.png", plots.png(figure)
+            path, image = self._folder / f"{kind}_{epoch:04d}.png", png(figure)
             path.write_bytes(image)
             if self._events:
                 self._events.add(f"{self._folder.name}/{kind}", image, epoch)

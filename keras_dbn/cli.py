@@ -1,21 +1,19 @@
-"""Pretrains, unrolls and fine-tunes an autoencoder, and compares it with PCA."""
+"""The `keras-dbn` command: its arguments."""
 
 import argparse
-import itertools
-import json
-import math
-import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from keras_dbn.commands import autoencoder, tables
+from keras_dbn.data.columns import KINDS
 
-import keras_dbn as kd
-from keras_dbn import settings
-from keras_dbn.backend import backend
+_JOBS = {
+    "impute": "Fills a table's gaps, and keeps every other cell.",
+    "score": "Adds how unusual each row is, and its oddest column.",
+    "sample": "Draws synthetic rows like the table's.",
+    "encode": "Adds a few numbers that sum up each row.",
+}
 
 
 def _epochs(text: str) -> int | str:
@@ -23,11 +21,15 @@ def _epochs(text: str) -> int | str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="keras-dbn", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="keras-dbn",
+        description=autoencoder.__doc__,
+        epilog=f"For tables there are also the jobs {', '.join(_JOBS)}: see `keras-dbn impute --help`.",
+    )
     parser.add_argument(
         "--data",
         default="digits",
-        help="a TensorFlow Datasets name, an .npy, .npz or CSV file, or a folder of images (default: bundled digits)",
+        help="a TensorFlow Datasets name, an .npy or .npz file, a table, or a folder of images (default: bundled digits)",
     )
     parser.add_argument("--layers", nargs="+", metavar="WIDTH", help="as 1000 500 250 30 (default: to suit the data)")
     parser.add_argument("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")
@@ -36,109 +38,56 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--epochs", type=_epochs, default="auto", help="of fine-tuning (default: %(default)s)")
     parser.add_argument("--untied", action="store_true", help="give the decoder its own kernels")
     parser.add_argument("--image-size", type=int, default=32, help="longest side of a folder's images (default: 32)")
+    return _with_shared(parser)
+
+
+def _with_shared(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--quiet", action="store_true", help="print only the result")
     return parser
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not sign:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, and received {text!r}")
+    return name, value
+
+
+def _table_parser(job: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"keras-dbn {job}", description=_JOBS[job])
+    parser.set_defaults(job=job)
+    add, pairs = parser.add_argument, {"type": _pair, "action": "append", "default": []}
+    add("table", type=Path, help="a CSV, TSV or Parquet file")
+    add("--out", type=Path, help=f"the table to write (default: NAME_{job}.csv beside the input)")
+    add("--overwrite", action="store_true", help="replace earlier results, though never an input")
+    add("--model", type=Path, help="use this saved model instead of training one")
+    add("--save-model", type=Path, metavar="FILE.keras")
+    add("--epochs", type=_epochs, default="auto")
+    add("--column", metavar="NAME=KIND", help=f"set a column's kind: {', '.join(KINDS)}", **pairs)  # type: ignore[arg-type]
+    add("--separator")
+    add("--decimal", choices=".,")
+    add("--header", action=argparse.BooleanOptionalAction)
+    add("--encoding", default="utf-8-sig")
+    if job == "sample":
+        add("--rows", type=int, help="how many to draw (default: as many as the table has)")
+        add("--given", metavar="NAME=VALUE", help="hold a column fixed", **pairs)  # type: ignore[arg-type]
+    if job == "encode":
+        add("--layers", nargs="+", metavar="WIDTH", help="as 64 32 2 (default: to suit the table)")
+    return _with_shared(parser)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        _run(options)
+        if words and words[0] in _JOBS:
+            tables.run(_table_parser(words[0]).parse_args(words[1:]))
+        else:
+            autoencoder.run(_parser().parse_args(words))
     except (ValueError, OSError, FloatingPointError) as error:
         print(f"keras-dbn: {error}", file=sys.stderr)
         return 1
     return 0
-
-
-def _widths(given: list[str] | None, features: int) -> list[int]:
-    if given is None:
-        if features >= 500:
-            return [1000, 500, 250, 30]
-        return [max(64, 2 * features), max(32, features), int(np.clip(features // 8, min(2, features), 30))]
-    words = " ".join(given).replace(",", " ").split()
-    if not all(word.isdecimal() for word in words):
-        raise ValueError(f"--layers takes widths, as in `--layers 500 100 10`. Received: {' '.join(given)}")
-    return [int(word) for word in words]
-
-
-def _output_folder(out: Path | None, overwrite: bool) -> Path:
-    if out is None:
-        numbered = (Path("keras-dbn-results" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
-        return next(path for path in numbered if overwrite or not path.exists())
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{str(out)!r} is a file. Give --out a folder.")
-    if out.exists() and any(out.iterdir()) and not overwrite:
-        raise ValueError(f"{str(out)!r} is not empty. Choose another --out, or pass --overwrite.")
-    return out
-
-
-def _run(options: argparse.Namespace) -> None:
-    out = _output_folder(options.out, options.overwrite)
-    if options.epochs != "auto":
-        settings.check_count("--epochs", options.epochs)
-    data = kd.datasets.load(options.data, options.image_size)
-    features = math.prod(data.x_train.shape[1:])
-    widths = _widths(options.layers, features)
-    verbose = 0 if options.quiet else 1 if sys.stdout.isatty() else 2
-    # An untrained level reads the data as the real one will, so unsuitable test rows are found before training.
-    kd.greedy_pretrain([1], data.x_train, 0, validation_data=data.x_test, verbose=0)
-    out.mkdir(parents=True, exist_ok=True)
-
-    model = kd.greedy_pretrain(
-        widths, data.x_train, options.pretrain_epochs, tied=not options.untied, seed=options.seed, verbose=verbose
-    )
-    if verbose:
-        print("Fine-tuning")
-    history = model.fit(data.x_train, epochs=options.epochs, verbose=verbose)
-
-    # Earlier results are replaced only once the new ones are complete.
-    with tempfile.TemporaryDirectory(dir=out) as scratch:
-        staged = Path(scratch, "new")
-        staged.mkdir()
-        summary = {"layers": widths, "divisor": data.divisor} | _write_results(model, history, data, staged)
-        (staged / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
-        for path in list(out.iterdir()):
-            if (staged / path.name).exists() or re.fullmatch(r"saved_model|features_\d+\.png", path.name):
-                path.rename(Path(scratch, path.name))
-        for path in list(staged.iterdir()):
-            path.rename(out / path.name)
-
-    units = "standardised features" if summary["standardized"] else "features"
-    print(f"Test squared error, summed over {features} {units}, with a code of {widths[-1]}:")
-    print(f"  autoencoder  {summary['autoencoder_error']:.4g}\n  PCA          {summary['pca_error']:.4g}")
-    if data.divisor != 1:
-        print(f"The model takes the data divided by {data.divisor:g}.")
-    print(f"Results are in {out}")
-
-
-def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Path) -> dict[str, Any]:
-    from sklearn.decomposition import PCA
-
-    model.save(folder / "model.keras")
-    if backend.exports_saved_model:
-        model.export(folder / "saved_model")
-    codes = model.encode(data.x_test)
-    origins: dict[str, Any] = {"train_rows": data.train_rows, "test_rows": data.test_rows}
-    np.savez(folder / "codes.npz", train=model.encode(data.x_train), test=codes, **origins)
-
-    # PCA works on the same standardised columns as the model, so that no one column decides the contest.
-    visualizer = kd.FeatureVisualizer(model, data.x_train[:10_000])
-    train, test, ours = map(visualizer.standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
-    pca = PCA(min(model.code_width, train[0].size, len(train)), random_state=0).fit(train.reshape(len(train), -1))
-    pca_codes = pca.transform(test.reshape(len(test), -1))
-    rebuilt = {"Autoencoder": ours, "PCA": pca.inverse_transform(pca_codes).reshape(test.shape)}
-
-    figures = {
-        "reconstructions": kd.plots.reconstructions(test, rebuilt),
-        "codes": kd.plots.codes({"Autoencoder": codes, "PCA": pca_codes}, data.y_test),
-        "curves": kd.plots.curves(model.pretraining.histories | {"fine-tuning": history}),
-        **{f"features_{index}": visualizer.compare(index) for index in range(len(model.blocks))},
-    }
-    for name, figure in figures.items():
-        figure.savefig(folder / f"{name}.png", dpi=120)
-    errors = {f"{name.lower()}_error": float(np.square(test - x).sum() / len(test)) for name, x in rebuilt.items()}
-    return errors | {"standardized": model.input_units.bounds is None}
 
 
 if __name__ == "__main__":

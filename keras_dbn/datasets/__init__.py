@@ -8,7 +8,7 @@ from keras_dbn.datasets.arrays import read_arrays
 from keras_dbn.datasets.images import read_folder
 from keras_dbn.datasets.named import fetch
 from keras_dbn.datasets.patches import whitened_patches
-from keras_dbn.datasets.splits import Data, Split, as_data
+from keras_dbn.datasets.splits import Data, Split, as_data, from_table
 from keras_dbn.datasets.tables import SUFFIXES, read_table
 
 __all__ = ["Data", "load", "read_table", "whitened_patches"]
@@ -19,8 +19,8 @@ def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Dat
 
     Args:
         source: "digits" for scikit-learn's bundled 8x8 set; an .npy file; an .npz file with one array, or
-            with `x_train` or `x` and optionally `x_test` and labels; a table of numbers, as `read_table` reads it;
-            a folder of images, labelled by its
+            with `x_train` or `x` and optionally `x_test` and labels; a table, as `read_table` reads it, which
+            gives frames unless it is all numbers with no gaps; a folder of images, labelled by its
             subfolders, which may lie in `train` and `test`; or a TensorFlow Datasets name.
         image_size: A folder's images, and a named set's if their sizes differ, are shrunk
             until their longer side is at most this.
@@ -30,7 +30,7 @@ def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Dat
     if path.is_dir():
         return read_folder(path, image_size)
     if path.is_file() and path.name.lower().removesuffix(".gz").endswith(SUFFIXES):
-        return as_data(Split(read_table(path)), None)
+        return from_table(read_table(path))
     if path.is_file():
         return read_arrays(path)
     if source == "digits":

@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from keras_dbn.data import checks
 
@@ -14,10 +15,10 @@ _TEST_SHARE = 0.15
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """Training and test rows as float32, with labels if there are any. Images were divided by `divisor`."""
+    """Training and test rows as float32 or as frames, with labels if there are any. Images were divided by `divisor`."""
 
-    x_train: np.ndarray
-    x_test: np.ndarray
+    x_train: Any
+    x_test: Any
     y_train: np.ndarray | None = None
     y_test: np.ndarray | None = None
     divisor: float = 1.0
@@ -40,18 +41,28 @@ def check_size(shape: tuple[int, ...], source: str) -> None:
         )
 
 
+def _test_and_training_rows(count: int) -> list[np.ndarray]:
+    if count < 3:
+        raise ValueError(f"The data has {count} rows, too few to hold some out. Pass at least 3.")
+    return np.split(np.random.default_rng(0).permutation(count), [max(1, round(count * _TEST_SHARE))])
+
+
+def from_table(frame: pd.DataFrame) -> Data:
+    if all(dtype.kind in "biuf" for dtype in frame.dtypes) and not frame.isna().any(axis=None):
+        return as_data(Split(frame), None)
+    test, train = _test_and_training_rows(len(frame))
+    return Data(frame.iloc[train], frame.iloc[test], train_rows=train, test_rows=test)
+
+
 def as_data(train: Split, test: Split | None, divisor: float | None = None) -> Data:
     """Holds out rows at random if there is no `test`. By default, images are divided by their largest value."""
     train, (low, high) = _checked(train, "the data")
     if divisor is None:
         divisor = high if low >= 0 and high > 1 and (train.x.ndim > 2 or high == 255) else 1.0
     if test is None:
-        if len(train.x) < 3:
-            raise ValueError(f"The data has {len(train.x)} rows, too few to hold some out. Pass at least 3.")
-        order = np.random.default_rng(0).permutation(len(train.x))
         test, train = (
             Split(train.x[rows], *(None if column is None else column[rows] for column in train[1:]))
-            for rows in np.split(order, [max(1, round(len(order) * _TEST_SHARE))])
+            for rows in _test_and_training_rows(len(train.x))
         )
     test = _checked(test, "x_test")[0]
     checks.check_width(test.x.shape[1:], train.x.shape[1:], "x_train")

@@ -6,7 +6,7 @@ import gzip
 import itertools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -18,6 +18,19 @@ _MISSING = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "
 _MISSING_NUMBER = {"-", "--", "–", "—", ".", "na", "none", "missing", "unknown"}
 _NUMBER = r"[-+−]?(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group} '\xa0\u202f]\d{{3}})+)(?:[{point}]\d*)?|[{point}]\d+)"
 _GROUP_MARKS = {".": ",", ",": "."}
+# What a spreadsheet would run. Written with an apostrophe before it, which reading takes off again.
+FORMULA = r"[=@\t\r]|[-+](?![-\d.,' ]*(?:[eE][-+]?\d+)?$)"
+
+
+class Sheet(NamedTuple):
+    """A table, and how its file spelled it."""
+
+    frame: pd.DataFrame
+    cells: pd.DataFrame | None = None
+    separator: str = ","
+    decimal: str = "."
+    has_header: bool = True
+    encoding: str = "utf-8"
 
 
 def read_table(
@@ -39,30 +52,39 @@ def read_table(
         header: Whether the first row has names. By default it does unless it looks like the rest.
             Without them, columns are called `column_0`, `column_1` and so on.
     """
-    path = Path(path).expanduser()
+    return read_sheet(Path(path).expanduser(), separator, decimal, header, encoding).frame
+
+
+def read_sheet(path: Path, separator: str | None, decimal: str | None, header: bool | None, encoding: str) -> Sheet:
     if path.suffix.lower() == ".parquet":
-        return pd.read_parquet(path)
+        frame = pd.read_parquet(path)
+        return Sheet(frame.reset_index(drop=frame.index.names == [None]))
     if decimal not in (None, *_GROUP_MARKS):
         raise ValueError(f'`decimal` must be "." or ",". Received: decimal={decimal!r}')
     try:
-        cells = _cells(path, separator, encoding)
+        cells, separator = _cells(path, separator, encoding)
     except (UnicodeError, csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         raise ValueError(
             f"Cannot read {str(path)!r}: {str(error).strip()}. Check `encoding` and `separator`."
         ) from error
     names = [f"column_{number}" for number in range(cells.shape[1])]
-    if _has_header(cells) if header is None else header:
+    if cells.empty:
+        raise ValueError(f"{str(path)!r} has no cells.")
+    if header := _has_header(cells) if header is None else header:
         names, cells = [given or name for given, name in zip(cells.iloc[0], names, strict=True)], cells.iloc[1:]
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(f"{str(path)!r} has several columns named {repeated}. Rename them, or pass `header=False`.")
     cells = cells.set_axis(names, axis=1).reset_index(drop=True)
     marks = {name: _decimal_marks(cells[name]) for name in names}
     decimal = decimal or _shown_decimal(cells, marks)
-    return pd.DataFrame({name: _typed(cells[name], marks[name], decimal) for name in names})
+    frame = pd.DataFrame({name: _typed(cells[name], marks[name], decimal) for name in names})
+    is_ascii = all(text.isascii() for name in names for text in (name, "".join(cells[name].unique())))
+    # Excel reads other letters rightly only after a byte-order mark.
+    return Sheet(frame, cells, separator, decimal, header, "utf-8" if is_ascii else encoding)
 
 
-def _cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
-    """As text, from the first row of the table proper."""
+def _cells(path: Path, separator: str | None, encoding: str) -> tuple[pd.DataFrame, str]:
+    """As text, from the first row of the table proper, and the separator."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, newline="") as file:
         lines = list(itertools.islice(file, _PEEKED_LINES))
 
@@ -86,7 +108,9 @@ def _cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
         encoding=encoding,
     )
     cells = cells.fillna("").apply(lambda column: column.str.strip())
-    return cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
+    for name in cells.columns[[cells[name].str.startswith("'").any() for name in cells]]:
+        cells[name] = cells[name].str.replace(f"^'(?={FORMULA})", "", regex=True)
+    return cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)], separator
 
 
 def _is_gap(values: pd.Series) -> pd.Series:

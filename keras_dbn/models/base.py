@@ -10,6 +10,7 @@ import numpy as np
 from keras_dbn import corruption as corruptions
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.data.rows import Rows
+from keras_dbn.data.schema import Schema
 from keras_dbn.data.survey import Survey
 from keras_dbn.machine import FILLING_STEPS, Stack, outside_gaps
 from keras_dbn.models import files
@@ -115,6 +116,11 @@ class Model(keras.Model):
     def code_width(self) -> int:
         """The length of one code."""
         return self._levels()[-1].units
+
+    @property
+    def schema(self) -> Schema | None:
+        """The columns of the frame that the model first learned from."""
+        return self._levels()[0].schema
 
     @property
     def input_units(self) -> Units:

@@ -13,6 +13,8 @@ import keras
 from keras import ops
 
 from keras_dbn.backend import backend
+from keras_dbn.models import columns_export
+from keras_dbn.units import Table
 
 FORMAT_VERSION = 2
 
@@ -78,7 +80,13 @@ def export(
     verbose = kwargs.pop("verbose", None)
     archive = keras.export.ExportArchive()
     archive.track(model)
-    for name, part in {"serve": served, **{part: part for part in others}}.items():
+    parts = {"serve": served, **{part: part for part in others}}
+    for name, part in parts.items():
         inputs = served_signature if name == "serve" else signature(part)
         archive.add_endpoint(name, functools.partial(model._inference.compute, part=part), inputs, **kwargs)
-    archive.write_out(os.fspath(filepath), verbose=bool(verbose))
+    if not (model.schema and isinstance(model.input_units, Table)):
+        archive.write_out(os.fspath(filepath), verbose=bool(verbose))
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        archive.write_out(scratch, verbose=False)
+        columns_export.wrap(scratch, model.schema, parts, filepath)

@@ -100,6 +100,10 @@ class Inference:
             self._programs[key] = lambda x: (gappy if np.isnan(x.min()) else whole)(x)
         return self._programs[key]
 
+    def flat(self, x: np.ndarray, part: str) -> np.ndarray:
+        """A part that gives data, as numbers whatever the columns hold."""
+        return self._model._levels()[0]._layout().restore(self.rows_of(part, self.read(x, part)))
+
     def states(self, x: np.ndarray) -> np.ndarray:
         """The visible states of flat rows, with means in their gaps."""
         return self.rows_of("states", Rows.from_array(x))

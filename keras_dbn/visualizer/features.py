@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
 
 from keras_dbn import chains, settings
@@ -23,10 +24,12 @@ from keras_dbn.models.base import Model
 from keras_dbn.models.halves import Half
 from keras_dbn.models.inference import in_chunks
 from keras_dbn.visualizer import ascent, probe
+from keras_dbn.visualizer.choices import Choices
 
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
 _MOST_CHUNK_ROWS = 2048
+_BACKGROUND_ROWS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,7 +149,7 @@ class FeatureVisualizer:
     def _data(self, purpose: str) -> Rows:
         if self._rows is None or self._rows.endless:
             raise ValueError(f"{purpose} needs `data` with an end. Pass it to `FeatureVisualizer`.")
-        return self._rows.checked(lambda chunk: checks.finite_range(chunk.x))
+        return self._rows.checked(lambda chunk: checks.finite_range(chunk.x, bool(self._schema)))
 
     @functools.cached_property
     def _data_extent(self) -> tuple[float, bool]:
@@ -156,7 +159,7 @@ class FeatureVisualizer:
             first = self.layers[0]
             standardized = bool(offset.any()) and isinstance(first, Level) and first.input_units.bounds is None
             return math.sqrt(self._width) / (1 if standardized else 3), standardized
-        chunks = ((chunk.x - offset) / scale for chunk in self._data("The default `norm`").chunks())
+        chunks = (np.nan_to_num((chunk.x - offset) / scale) for chunk in self._data("The default `norm`").chunks())
         lengths, lows = zip(*((np.sqrt(np.einsum("nf,nf->n", x, x)), x.min()) for x in chunks), strict=True)
         return float(np.concatenate(lengths).mean()), min(lows) < 0
 
@@ -207,6 +210,12 @@ class FeatureVisualizer:
             raise ValueError(f'`reduce` must be "best", "mean" or "all". Received: reduce={reduce!r}')
         if value_range is not None and not (len(value_range) == 2 and value_range[0] < value_range[1]):
             raise ValueError(f"`value_range` must be (low, high). Received: value_range={value_range!r}")
+        if choices := self._choices:
+            if reduce == "mean" or norm or value_range or regularizer:
+                raise ValueError(
+                    "Each column takes one of its values, so there is no mean, `norm`, range or regularizer."
+                )
+            return self._choose(choices, index, chosen, restarts, reduce, report)
         mean_length, signed = self._data_extent
         length = np.float32(mean_length if norm is None else settings.check_between("norm", norm, 1e-30, math.inf))
         offset, scale = self._scaling()
@@ -227,6 +236,45 @@ class FeatureVisualizer:
             kept = optima[np.arange(len(chosen)), activations.argmax(axis=1)]
         inputs = (kept * scale + offset).reshape(*kept.shape[:-1], *self.input_shape)
         return Optima(inputs, activations, _agreement(optima)) if report else inputs
+
+    @functools.cached_property
+    def _choices(self) -> Choices | None:
+        first = self.layers[0]
+        return Choices.of(first.visible, self._width) if isinstance(first, Level) else None
+
+    def _all_activations(self, index: int, x: np.ndarray) -> np.ndarray:
+        rows = Rows.from_array(x.astype("float32", copy=False))
+        return in_chunks(functools.partial(self._activations, index), rows, self._chunk_rows)
+
+    def _choose(
+        self, choices: Choices, index: int, chosen: np.ndarray, restarts: int, reduce: str, report: bool
+    ) -> Any:
+        units, activate = np.repeat(chosen, restarts), functools.partial(self._all_activations, index)
+        starts = np.tile(choices.random_rows(restarts, np.random.default_rng(self._seed)), (len(chosen), 1))
+        optima = choices.ascend(activate, starts, units)
+        reached = activate(optima)[np.arange(len(units)), units].reshape(-1, restarts)
+        optima = optima.reshape(len(chosen), restarts, -1)
+        kept = optima if reduce == "all" else optima[np.arange(len(chosen)), reached.argmax(axis=1)]
+        inputs = kept.reshape(*kept.shape[:-1], *self.input_shape)
+        return Optima(inputs, reached, _agreement(optima)) if report else inputs
+
+    def responses(self, layer: int | str, units: Indices = None) -> pd.DataFrame:
+        """For a model of a table: how far each value of each column moves each unit's pre-activation.
+
+        The frame has a row for each (column, value) and a column for each unit. Effects are relative to the column's
+        other values. A number is tried at a low, a middle and a high value.
+        """
+        index, chosen = self._select(layer, units)
+        choices, schema = self._choices, self._schema
+        if not (choices and schema):
+            raise ValueError("`responses` needs a model that learned from a table. Use `maximize`.")
+        rows = choices.random_rows(_BACKGROUND_ROWS, np.random.default_rng(self._seed))
+        if self._rows:
+            rows = self._rows.gathered(_BACKGROUND_ROWS).table.x  # type: ignore[union-attr]
+        effects = choices.responses(functools.partial(self._all_activations, index), rows)
+        columns = [schema.used[feature] for feature in choices.columns]
+        labels = [(one.name, one.decode(value)[0]) for one, value in zip(columns, choices.values, strict=True)]
+        return pd.DataFrame(effects[:, chosen], pd.MultiIndex.from_tuples(labels, names=["column", "value"]), chosen)
 
     def _chunked(self, function: Callable[[np.ndarray], Sequence[Tensor]], count: int) -> list[np.ndarray]:
         """`function` of the numbers below `count`, in equal chunks that bound memory."""
@@ -340,7 +388,7 @@ class FeatureVisualizer:
         settings.check_count("count", count)
         best, scores = np.empty((len(chosen), 0, self._width), "float32"), np.empty((len(chosen), 0))
         for x, _, _ in self._data("`top_rows`").read(self._chunk_rows, None):
-            values = in_chunks(functools.partial(self._activations, index), Rows.from_array(x), self._chunk_rows)
+            values = self._all_activations(index, x)
             scores = np.concatenate([scores, values[:, chosen].T], axis=1)
             order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
             scores, fresh = np.take_along_axis(scores, order, axis=1), order - best.shape[1]
@@ -351,10 +399,16 @@ class FeatureVisualizer:
         return best.reshape(*best.shape[:2], *self.input_shape)
 
     def compare(self, layer: int | str, units: Indices = None, num_samples: int = 50) -> Any:
-        """A matplotlib figure with one panel for each method that applies. By default, of the first 36 units."""
+        """A matplotlib figure with one panel for each method that applies. By default, of the first 36 units.
+
+        For a table, it shows the `responses` of the first 12.
+        """
         from keras_dbn import plots
 
         index, chosen = self._select(layer, units)
+        title = f"Layer {index}: {self._targets[index].name}"
+        if self._choices and self._schema:
+            return plots.responses(self.responses(index, chosen[:12] if units is None else chosen), title=title)
         chosen = chosen[:36] if units is None else chosen
         panels = {"Activation maximisation": self.standardize(self.maximize(layer, chosen))}
         if settings.passes(self._belief_network, index):
@@ -364,8 +418,8 @@ class FeatureVisualizer:
         if settings.passes(self._kernels, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
         if self._rows is not None:
-            panels["Mean of the 9 top data rows"] = self.standardize(self.top_rows(layer, chosen).mean(axis=1))
-        return plots.panels(panels, labels=chosen, title=f"Layer {index}: {self._targets[index].name}")
+            panels["Mean of the 9 top data rows"] = self.standardize(np.nanmean(self.top_rows(layer, chosen), axis=1))
+        return plots.panels(panels, labels=chosen, title=title)
 
 
 def _row_shape(model: Any) -> tuple[int, ...] | None:

@@ -1,4 +1,4 @@
-"""scikit-learn transformers, for a `Pipeline` or `GridSearchCV`. Import them from `keras_dbn.estimators`."""
+"""Stand-ins for `BernoulliRBM` and `PCA`."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -6,32 +6,31 @@ from typing import Any, Self
 import keras
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_dbn import likelihood, samplers, settings
 from keras_dbn.backend import backend
+from keras_dbn.data import checks
+from keras_dbn.data.schema import is_frame
+from keras_dbn.estimators.base import Estimator
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
 
-__all__ = ["AutoencoderTransformer", "RBMTransformer"]
-
 _EARLY_VALUES, _EARLY_BATCHES = 2**22, 2048
+_SCORING_STEPS = 3000
 
 
-class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    model_: Any
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     _early: list[np.ndarray] | None
-    random_state: Any
 
     def _validated(self, X: Any, reset: bool = False) -> Any:
         if not reset:
             check_is_fitted(self)
+        if is_frame(X) and not settings.passes(checks.as_array, X):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=["float32", "float64", "int64"])
-
-    def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**20))
 
     @property
     def _n_features_out(self) -> int:
@@ -91,7 +90,7 @@ class RBMTransformer(_Transformer):
         """Trains a new model."""
         X = self._validated(X, reset=True)
         model = self._new_model(self._seed())
-        model.fit(X, batch_size=self.batch_size, epochs=self.n_iter, verbose=2 if self.verbose else 0)
+        model.fit(X, batch_size=self.batch_size, epochs=self.n_iter, verbose=self._verbosity)
         self.model_, self.n_iter_, self._early = model, len(model.history.epoch), None
         return self
 
@@ -122,11 +121,18 @@ class RBMTransformer(_Transformer):
         self.model_.input_units.check_range(X.min(), X.max())
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's pseudo-likelihood, from one random feature; with Gaussian units, minus its free energy."""
+        """Each row's pseudo-likelihood, from one random feature; with other units than bits, minus its free energy."""
         X = self._validated(X)
-        if self.model_.visible.bounds is None:
+        if self.model_.visible.group_states() is None:
             return -self.model_.free_energy(X)
         return likelihood.pseudo_likelihood(self.model_, X, exact=False, seed=self._seed())
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood, in nats, so that a search can compare models."""
+        X = self._validated(X)
+        valid = self.model_.visible.data_bounds()
+        X = np.clip(X.toarray() if issparse(X) else X, *valid) if valid else X  # held-out rows may overshoot a scaler
+        return likelihood.log_likelihood(self.model_, X, steps=_SCORING_STEPS, num_chains=32, verbose=0).value
 
     def gibbs(self, v: Any) -> np.ndarray:
         """One Gibbs step from each row."""
@@ -190,7 +196,7 @@ class AutoencoderTransformer(_Transformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Pretrains and fine-tunes a new model."""
         X = self._validated(X, reset=True)
-        shared: dict[str, Any] = {"batch_size": self.batch_size, "verbose": 2 if self.verbose else 0}
+        shared: dict[str, Any] = {"batch_size": self.batch_size, "verbose": self._verbosity}
         widths = [*self.hidden_layer_sizes, self.n_components]
         model = greedy_pretrain(
             widths, X, self.pretrain_epochs, tied=self.tied, visible=self.visible, seed=self._seed(), **shared

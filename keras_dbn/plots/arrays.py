@@ -1,14 +1,8 @@
-"""Turns arrays into matplotlib figures. Nothing here calls `show` or needs a display.
+"""Pictures of arrays: images, profiles, codes and curves."""
 
-Rows of shape (height, width), with or without 1, 3 or 4 channels, are drawn as images, and so are flat
-rows whose length is a square of at least 64. Other rows are drawn as a heat map, one line a row.
-"""
-
-import functools
-import io
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from keras import ops
@@ -16,47 +10,14 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import to_numpy
 from keras_dbn.data import checks
+from keras_dbn.plots.figure import literal_text, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["codes", "curves", "decoded_grid", "grid", "panels", "reconstructions"]
-
 _MOST_TILES = 4096
 _MOST_LEGEND_ENTRIES = 20
 _GAP_COLOUR = (0.55, 0.65, 0.8)
-Arguments = ParamSpec("Arguments")
-
-
-def _literal_text(draw: Callable[Arguments, "Figure"]) -> Callable[Arguments, "Figure"]:
-    """Keeps matplotlib from reading `$` in a name or label as mathematics."""
-
-    @functools.wraps(draw)
-    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> "Figure":
-        import matplotlib
-
-        with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
-            return draw(*args, **kwargs)
-
-    return wrapper
-
-
-def _figure(width: float, height: float, title: str | None) -> "Figure":
-    from matplotlib.figure import Figure
-
-    figure = Figure((width, height), layout="constrained")
-    # A figure made without pyplot is otherwise not displayed in a notebook.
-    figure._repr_png_ = functools.partial(png, figure)  # type: ignore[attr-defined]
-    if title:
-        figure.suptitle(title)
-    return figure
-
-
-def png(figure: "Figure") -> bytes:
-    """The figure as a PNG file."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return buffer.getvalue()
 
 
 def _rows(x: Any) -> np.ndarray:
@@ -113,7 +74,7 @@ def _draw(axes: Any, x: np.ndarray, columns: int, signed: bool | None, labels: l
         axes.text(*corner, label, color="gold", fontsize=6, va="top")
 
 
-@_literal_text
+@literal_text
 def panels(
     groups: Mapping[str, Any],
     *,
@@ -136,7 +97,7 @@ def panels(
     shape = 1 if images is None else math.ceil(len(first) / columns) * images.shape[1] / (columns * images.shape[2])
     width = float(np.clip(0.62 * columns, 3.6, 9))
     headings = bool(title) + any(arrays)
-    figure = _figure(width * len(arrays), min(width * shape, 16) + 0.3 * headings + 0.05, title)
+    figure = new_figure(width * len(arrays), min(width * shape, 16) + 0.3 * headings + 0.05, title)
     names = None if labels is None else [str(label) for label in labels]
     for axes, (heading, x) in zip(figure.subplots(1, len(arrays), squeeze=False)[0], arrays.items(), strict=True):
         _draw(axes, x, columns, signed, names)
@@ -149,7 +110,7 @@ def grid(x: Any, **options: Any) -> "Figure":
     return panels({"": x}, **options)
 
 
-@_literal_text
+@literal_text
 def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None = None) -> "Figure":
     """The first `count` rows of `x` above their reconstructions: an array, or several by name."""
     named = {"Data": x, **(rebuilt if isinstance(rebuilt, Mapping) else {"Reconstruction": rebuilt})}
@@ -159,7 +120,7 @@ def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None 
     if images is None:
         return _reconstructed_profiles(lines.reshape(len(named), len(data), -1), list(named), title)
     tile_height = 0.7 * images.shape[1] / images.shape[2]
-    figure = _figure(0.7 * len(data) + 1.5, tile_height * len(named) + (0.5 if title else 0.15), title)
+    figure = new_figure(0.7 * len(data) + 1.5, tile_height * len(named) + (0.5 if title else 0.15), title)
     axes, (low, high) = figure.subplots(), (data.min(), data.max())
     _draw(axes, ((images - low) / ((high - low) or 1)).clip(0, 1), len(data), False, None)
     axes.set_yticks((np.arange(len(named)) + 0.5) * (images.shape[1] + 1), list(named))
@@ -171,7 +132,7 @@ def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None 
 def _reconstructed_profiles(lines: np.ndarray, names: list[str], title: str | None) -> "Figure":
     spread = lines[0].std(axis=0)
     lines = ((lines - lines[0].mean(axis=0)) / np.where(spread > 0, spread, 1))[:, :6]
-    figure = _figure(8, 1.2 * lines.shape[1] + 1, title)
+    figure = new_figure(8, 1.2 * lines.shape[1] + 1, title)
     for row, axes in enumerate(figure.subplots(lines.shape[1], sharex=True, squeeze=False)[:, 0]):
         drawn = [axes.plot(line[row], "." + ("--" if number else "-"))[0] for number, line in enumerate(lines)]
         axes.set_ylabel(f"row {row}")
@@ -181,13 +142,13 @@ def _reconstructed_profiles(lines: np.ndarray, names: list[str], title: str | No
     return figure
 
 
-@_literal_text
+@literal_text
 def codes(points: Any, labels: Any = None, *, title: str | None = None) -> "Figure":
     """A scatter plot of codes, or several by name. Codes wider than two show their two principal components."""
     import matplotlib
 
     named = points if isinstance(points, Mapping) else {"": points}
-    figure = _figure(5 * len(named) + 0.8, 5, title)
+    figure = new_figure(5 * len(named) + 0.8, 5, title)
     labels = to_numpy(labels) if ops.is_tensor(labels) else labels
     classes, colours = np.unique(np.ravel([] if labels is None else labels), return_inverse=True)
     few = len(classes) <= _MOST_LEGEND_ENTRIES
@@ -226,7 +187,7 @@ def decoded_grid(model: Any, points: Any, *, size: int = 15, title: str | None =
     return grid(model.decode(np.stack(np.meshgrid(across, up[::-1]), axis=-1).reshape(-1, 2)), title=title)
 
 
-@_literal_text
+@literal_text
 def curves(histories: Any, metric: str = "loss", *, title: str | None = None) -> "Figure":
     """A metric by epoch, with its validation curve. Takes what `fit` returns, or several histories by name."""
     histories = getattr(histories, "history", histories)
@@ -238,7 +199,7 @@ def curves(histories: Any, metric: str = "loss", *, title: str | None = None) ->
     if not named or any(metric not in history for history in named.values()):
         logged = sorted({key for history in named.values() for key in history})
         raise ValueError(f"`metric` must be one that was logged: {logged}. Received: metric={metric!r}")
-    figure = _figure(max(3.4 * len(named), 5), 3.2, title)
+    figure = new_figure(max(3.4 * len(named), 5), 3.2, title)
     for axes, (name, history) in zip(figure.subplots(1, len(named), squeeze=False)[0], named.items(), strict=True):
         epochs = len(history[metric])
         for key, label in [(metric, "training"), (f"val_{metric}", "validation")]:

@@ -1,0 +1,133 @@
+"""Pretrains, unrolls and fine-tunes an autoencoder, and compares it with PCA."""
+
+import argparse
+import itertools
+import json
+import math
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import keras_dbn as kd
+from keras_dbn import settings
+from keras_dbn.backend import backend
+from keras_dbn.commands import errors
+
+
+def verbosity(options: argparse.Namespace) -> int:
+    return 0 if options.quiet else 1 if sys.stdout.isatty() else 2
+
+
+def widths_for(given: list[str] | None, features: int) -> list[int]:
+    if given is None:
+        if features >= 500:
+            return [1000, 500, 250, 30]
+        return [max(64, 2 * features), max(32, features), int(np.clip(features // 8, min(2, features), 30))]
+    words = " ".join(given).replace(",", " ").split()
+    if not all(word.isdecimal() for word in words):
+        raise ValueError(f"--layers takes widths, as in `--layers 500 100 10`. Received: {' '.join(given)}")
+    return [int(word) for word in words]
+
+
+def _output_folder(out: Path | None, overwrite: bool) -> Path:
+    if out is None:
+        numbered = (Path("keras-dbn-results" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+        return next(path for path in numbered if overwrite or not path.exists())
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{str(out)!r} is a file. Give --out a folder.")
+    if out.exists() and any(out.iterdir()) and not overwrite:
+        raise ValueError(f"{str(out)!r} is not empty. Choose another --out, or pass --overwrite.")
+    return out
+
+
+def run(options: argparse.Namespace) -> None:
+    out = _output_folder(options.out, options.overwrite)
+    if options.epochs != "auto":
+        settings.check_count("--epochs", options.epochs)
+    data = kd.datasets.load(options.data, options.image_size)
+    verbose = verbosity(options)
+    # An untrained level reads the data as the real one will, so unsuitable test rows are found before training.
+    features = math.prod(kd.greedy_pretrain([1], data.x_train, 0, validation_data=data.x_test, verbose=0).row_shape)
+    widths = widths_for(options.layers, features)
+    out.mkdir(parents=True, exist_ok=True)
+
+    model = kd.greedy_pretrain(
+        widths, data.x_train, options.pretrain_epochs, tied=not options.untied, seed=options.seed, verbose=verbose
+    )
+    if verbose:
+        print("Fine-tuning")
+    history = model.fit(data.x_train, epochs=options.epochs, verbose=verbose)
+
+    # Earlier results are replaced only once the new ones are complete.
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        staged = Path(scratch, "new")
+        staged.mkdir()
+        summary = {"layers": widths, "divisor": data.divisor} | _write_results(model, history, data, staged)
+        (staged / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        for path in list(out.iterdir()):
+            if (staged / path.name).exists() or re.fullmatch(r"saved_model|features_\d+\.png", path.name):
+                path.rename(Path(scratch, path.name))
+        for path in list(staged.iterdir()):
+            path.rename(out / path.name)
+
+    units = "standardised features" if summary["standardized"] else "features"
+    print(f"Test squared error, summed over {features} {units}, with a code of {widths[-1]}:")
+    print(f"  autoencoder  {summary['autoencoder_error']:.4g}\n  PCA          {summary['pca_error']:.4g}")
+    if data.divisor != 1:
+        print(f"The model takes the data divided by {data.divisor:g}.")
+    print(f"Results are in {out}")
+
+
+def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Path) -> dict[str, Any]:
+    model.save(folder / "model.keras")
+    if backend.exports_saved_model:
+        model.export(folder / "saved_model")
+    codes = model.encode(data.x_test)
+    origins: dict[str, Any] = {"train_rows": data.train_rows, "test_rows": data.test_rows}
+    np.savez(folder / "codes.npz", train=model.encode(data.x_train), test=codes, **origins)
+
+    visualizer = kd.FeatureVisualizer(model, data.x_train[:10_000])
+    rebuilt, pca_codes, summary = (_compare_tables if model.schema else _compare_arrays)(model, data, visualizer)
+    figures = {
+        "reconstructions": rebuilt,
+        "codes": kd.plots.codes({"Autoencoder": codes, "PCA": pca_codes}, data.y_test),
+        "curves": kd.plots.curves(model.pretraining.histories | {"fine-tuning": history}),
+        **{f"features_{index}": visualizer.compare(index) for index in range(len(model.blocks))},
+    }
+    for name, figure in figures.items():
+        figure.savefig(folder / f"{name}.png", dpi=120)
+    return summary
+
+
+def _compare_arrays(model: Any, data: kd.datasets.Data, visualizer: Any) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    """A figure of the reconstructions, PCA's test codes, and the errors."""
+    from sklearn.decomposition import PCA
+
+    # PCA works on the same standardised columns as the model, so that no one column decides the contest.
+    train, test, ours = map(visualizer.standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
+    pca = PCA(min(model.code_width, train[0].size, len(train)), random_state=0).fit(train.reshape(len(train), -1))
+    pca_codes = pca.transform(test.reshape(len(test), -1))
+    rebuilt = {"Autoencoder": ours, "PCA": pca.inverse_transform(pca_codes).reshape(test.shape)}
+    found = {f"{name.lower()}_error": float(np.square(test - x).sum() / len(test)) for name, x in rebuilt.items()}
+    return (
+        kd.plots.reconstructions(test, rebuilt),
+        pca_codes,
+        found | {"standardized": model.input_units.bounds is None},
+    )
+
+
+def _compare_tables(model: Any, data: kd.datasets.Data, visualizer: Any) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    schema = model.schema
+    train, test = schema.encode(data.x_train), schema.encode(data.x_test)
+    pca_codes, theirs = errors.by_pca(schema, train, test, model.code_width)
+    rebuilt = {"Autoencoder": model._inference.flat(test, "reconstruct"), "PCA": theirs}
+    found = {
+        f"{name.lower()}_error": float(np.nansum(errors.cell_errors(schema, test, x, train)) / len(test))
+        for name, x in rebuilt.items()
+    }
+    figure = kd.plots.columns({"Data": data.x_test, **{name: schema.decode(x) for name, x in rebuilt.items()}})
+    return figure, pca_codes, found | {"standardized": True}

@@ -1,0 +1,48 @@
+"""What the estimators share."""
+
+from typing import Any
+
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from keras_dbn.data.schema import is_frame
+
+
+class Estimator(BaseEstimator):
+    model_: Any
+    random_state: Any
+    verbose: int
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**20))
+
+    @property
+    def _verbosity(self) -> int:
+        return 2 if self.verbose else 0
+
+
+class TableEstimator(Estimator):
+    """Takes mixed frames, and arrays with NaN for their gaps."""
+
+    columns: Any
+
+    def _frame(self, X: Any, reset: bool = False, fitted: bool = True) -> Any:
+        if fitted and not reset:
+            check_is_fitted(self)
+        if is_frame(X):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return pd.DataFrame(
+            validate_data(self, X, reset=reset, dtype=["float64", "float32"], ensure_all_finite="allow-nan")
+        )
+
+    def _kinds(self, X: Any) -> Any:
+        """No column of an array is taken for an identifier."""
+        own = dict(self.columns or {})
+        return own if is_frame(X) else dict.fromkeys(range(self.n_features_in_), "number") | own
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,93 @@
+"""Filling gaps and finding outliers."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
+
+from keras_dbn import settings
+from keras_dbn.data.schema import is_frame
+from keras_dbn.estimators.base import TableEstimator
+from keras_dbn.layers.rbm import RBMLayer
+
+
+class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
+    """Stands in for `sklearn.impute.IterativeImputer`, and takes mixed frames. The fitted `RBMLayer` is `model_`.
+
+    Args:
+        n_components: Hidden units.
+        epochs: A number, or "auto".
+        columns: The kinds of any columns, as in `RBMLayer`.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 128,
+        *,
+        epochs: int | str = "auto",
+        columns: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.epochs, self.columns = n_components, epochs, columns
+        self.verbose, self.random_state = verbose, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learns from the cells that are there."""
+        frame = self._frame(X, reset=True)
+        model = RBMLayer(self.n_components, sampler="masked", columns=self._kinds(X), seed=self._seed())
+        model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
+        self.model_ = model
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """`X` with the best guess in each gap. A frame stays a frame, and a column that `fit` found empty stays so."""
+        frame = self._frame(X)
+        filled = self.model_.impute(frame)
+        return filled if is_frame(X) else filled.to_numpy()
+
+
+class RBMOutlierDetector(OutlierMixin, TableEstimator):
+    """Stands in for `sklearn.ensemble.IsolationForest`, and takes mixed frames. The fitted `RBMLayer` is `model_`.
+
+    Args:
+        n_components: Hidden units.
+        contamination: The share of the training rows that `predict` calls outliers.
+        epochs: A number, or "auto".
+        columns: The kinds of any columns, as in `RBMLayer`.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 100,
+        *,
+        contamination: float = 0.1,
+        epochs: int | str = "auto",
+        columns: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.contamination, self.epochs = n_components, contamination, epochs
+        self.columns, self.verbose, self.random_state = columns, verbose, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learns what is usual, from rows that may include outliers."""
+        share = settings.check_between("contamination", self.contamination, 0, 1)
+        frame = self._frame(X, reset=True)
+        model = RBMLayer(self.n_components, columns=self._kinds(X), seed=self._seed())
+        model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
+        self.model_, self.offset_ = model, np.quantile(-model.anomaly_score(frame), share)
+        return self
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Minus the anomaly score, so that lower is more unusual."""
+        frame = self._frame(X)
+        return -self.model_.anomaly_score(frame)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Negative for an outlier."""
+        return (self.score_samples(X) - self.offset_).astype("float64")
+
+    def predict(self, X: Any) -> np.ndarray:
+        """-1 for an outlier, and otherwise 1."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
