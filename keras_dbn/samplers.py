@@ -237,7 +237,7 @@ class Masked(Sampler):
     With `k=1`, what is unknown is simply left out.
     """
 
-    k: int = 3
+    k: int = 2
 
     def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
         raise TypeError("Masked prediction has no model phase.")

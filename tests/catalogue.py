@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 import keras_dbn as kd
+from keras_dbn.units.bins import Bins
 
 BITS = (np.random.default_rng(0).random((3, 12)) < 0.5)[np.arange(60) % 3] ^ (
     np.random.default_rng(1).random((60, 12)) < 0.05
@@ -11,6 +12,14 @@ BITS = (np.random.default_rng(0).random((3, 12)) < 0.5)[np.arange(60) % 3] ^ (
 BITS = BITS.astype("float32").reshape(60, 3, 4)
 REALS = (BITS * 3 + np.random.default_rng(2).normal(5, 0.5, BITS.shape)).astype("float32")
 CLASSES = np.eye(4, dtype="float32")[np.random.default_rng(3).integers(4, size=(60, 3))]
+CODES = np.column_stack([BITS[:, 0, :2].sum(axis=1), REALS[:, 0, 0], BITS[:, 1, 0]])
+TABLE = kd.units.Table(
+    (
+        Bins.of_classes(CODES[:, 0], np.ones(60), 3, "category"),
+        Bins.of_numbers(CODES[:, 1].astype(float), np.ones(60)),
+        Bins.of_classes(CODES[:, 2], np.ones(60), 2, "ordered"),
+    )
+)
 
 # A function that makes the model, and its data.
 MODELS = {
@@ -21,6 +30,7 @@ MODELS = {
         lambda: kd.RBMLayer(4, kd.units.Categorical(4), sampler=kd.samplers.ParallelTempering(2, 4, 3), seed=0),
         CLASSES,
     ),
+    "table rbm": (lambda: kd.RBMLayer(4, TABLE, sampler=kd.samplers.Masked(2), seed=0), CODES),
     "denoising": (lambda: kd.DenoisingDense(4, kd.corruption.SaltAndPepper(0.2, exact=True), "tanh", seed=0), BITS),
     "tied autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], seed=0), BITS),
     "untied autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], tied=False, seed=0), REALS),
@@ -49,12 +59,13 @@ def hot_loops(name):
         "maximize": visualizer.maximize(0, restarts=1, steps=40),
     }
     if hasattr(model, "sample"):
-        results["sample"] = model.sample(8, 40, mean=True)
+        results["sample"] = model.sample(8, 40, mean=name != "table rbm")
         results["unit on"] = visualizer.sample(-1, 0, 8, "mean", steps=5)
         results["likelihood"] = kd.likelihood.log_likelihood(model, x, "ais", steps=40, num_chains=8, verbose=0).value
     if hasattr(model, "impute"):
-        observed = np.arange(3)[:, None] > 0
+        observed = np.arange(3).reshape(-1, *[1] * (x.ndim - 2)) > 0
         results["impute"] = model.impute(x[:2], observed, steps=5)
+        results["draws"] = model.impute(x[:2], observed, num_samples=2, steps=5).shape
         results["exact"] = kd.likelihood.exact_log_partition(model)
         results["gaps"] = model.fit(x, observed=observed, verbose=0).history["loss"]
         if model.visible.group_states() is not None:

@@ -7,6 +7,7 @@ import sys
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp
 from sklearn.decomposition import PCA
@@ -127,3 +128,22 @@ def gradient_of_one_step(model, x, **options):
     model.compile(keras.optimizers.SGD(1.0), run_eagerly=len(x) < 100)
     model.fit(x, batch_size=len(x), shuffle=False, verbose=0, **options)
     return [old - to_numpy(weight) for old, weight in zip(before, model.trainable_weights, strict=True)]
+
+
+def people(count):
+    """A table of every kind of column, most of which follow the city."""
+    rng = np.random.default_rng(0)
+    city = rng.choice(3, count, p=[0.5, 0.3, 0.2])
+    age = (25 + 15 * city + rng.normal(0, 3, count)).round().astype(int)
+    columns = {
+        "id": np.arange(count) + 1000,
+        "city": np.array(["Lima", "Oslo", "Pune"])[city],
+        "age": age,
+        "income": (100 * np.exp(age / 20 + rng.normal(0, 0.1, count))).round(2),
+        "bonus": rng.integers(100, 900, count) * (rng.random(count) < 0.3),
+        "member": rng.random(count) < 0.1 + 0.4 * city,
+        "size": pd.Categorical.from_codes(np.where(rng.random(count) < 0.9, city, 1), ["S", "M", "L"], ordered=True),
+        "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(400 * city + rng.integers(300, size=count), "D"),
+        "note": [f"remark number {number}" for number in range(count)],
+    }
+    return pd.DataFrame(columns, np.arange(count) * 2 + 5)

@@ -11,12 +11,12 @@ import keras_dbn as kd
 def test_a_wild_row_scores_highest_and_its_column_is_named(name):
     make, x = catalogue.MODELS[name]
     model, rows = catalogue.train(make(), x, 5), x[:3].copy()
-    rows[1, 2, 1] = 6 * x.max()
-    rows[2, 0, 3] = -1e30
+    wild, wilder = (9, 3) if x.ndim > 2 else (1, 1)
+    rows.reshape(3, -1)[1, wild], rows.reshape(3, -1)[2, wilder] = 6 * x.max(), -1e30
     scores, by_column = model.anomaly_score(rows), model.anomaly_score(rows, by_column=True)
     assert np.inf > scores[2] > scores[1] > model.anomaly_score(x).max()
-    assert by_column[1].argmax() == 2 * 4 + 1
-    np.testing.assert_allclose(by_column.sum(axis=(1, 2)), scores, rtol=1e-4, atol=1e-4)
+    assert by_column[1].argmax() == wild
+    np.testing.assert_allclose(by_column.reshape(3, -1).sum(axis=1), scores, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(model.anomaly_score(rows[1:2]), scores[1:2], rtol=1e-5)
 
 

@@ -179,4 +179,6 @@ def test_fit_trains_or_says_what_to_call(name, x):
         model.compile(weighted_metrics=None, loss_weights=None)
         options = {"class_weight": None, "validation_data": x, "validation_freq": np.int64(2)}
         history = model.fit(x, epochs=4, verbose=0, **options).history
-        assert (len(history["val_loss"]), history["loss"][-1] < history["loss"][0]) == (2, True)
+        # Masked prediction hides other cells in each epoch, and the same ones in each validation.
+        losses = history["val_loss" if name == "table rbm" else "loss"]
+        assert (len(history["val_loss"]), losses[-1] < losses[0]) == (2, True)

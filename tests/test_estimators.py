@@ -5,9 +5,16 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import low_rank, only_on, sigmoid
+from support import low_rank, only_on, people, sigmoid
 
-from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
+from keras_dbn.estimators import (
+    AutoencoderTransformer,
+    DBNClassifier,
+    DBNRegressor,
+    RBMImputer,
+    RBMOutlierDetector,
+    RBMTransformer,
+)
 
 
 @pytest.mark.slow
@@ -20,6 +27,37 @@ from keras_dbn.estimators import AutoencoderTransformer, RBMTransformer
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@only_on("torch")  # elsewhere each of their many tables would compile a program of its own
+@parametrize_with_checks(
+    [
+        RBMImputer(3, epochs=1),
+        RBMOutlierDetector(3, epochs=1),
+        *(network((16,), pretrain_epochs=1, epochs=1) for network in (DBNClassifier, DBNRegressor)),
+    ]
+)
+def test_scikit_learn_conventions_for_tables(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+def test_estimators_take_a_mixed_frame_with_gaps():
+    whole = people(700)
+    frame = whole.mask(np.random.default_rng(0).random(whole.shape) < 0.1)
+    x, options = frame.drop(columns=["city", "age"]), {"pretrain_epochs": 3, "random_state": 0}
+    few = DBNClassifier((16,), **options).fit(x[:30], whole["city"][:30], X_unlabelled=x[30:600])
+    assert few.score(x[600:], whole["city"][600:]) > 0.85
+    assert DBNRegressor((16, 8), **options).fit(x[:600], whole["age"][:600]).score(x[600:], whole["age"][600:]) > 0.8
+    assert RBMImputer(8, epochs=1).fit_transform(frame)["city"].notna().all()
+    detector = RBMOutlierDetector(8, epochs=3, contamination=0.05, random_state=0).fit(frame)
+    assert (detector.predict(frame) == -1).sum() == 35
+    assert detector.predict(whole[:1].assign(income=1e6)) == -1
+
+
+def test_score_is_the_likelihood(bits):
+    short, long = (RBMTransformer(4, n_iter=n, sampler="pcd", random_state=0).fit(bits) for n in (1, 40))
+    assert -12 * np.log(2) < short.score(bits) < long.score(bits) - 1 < 0
 
 
 def test_attributes_mean_what_they_do_in_bernoulli_rbm(bits):
@@ -76,4 +114,5 @@ def test_held_out_rows_past_the_training_range_are_scored(bits):
 def test_autoencoder_round_trip(bits):
     model = AutoencoderTransformer(2, hidden_layer_sizes=[16], pretrain_epochs=3, epochs=40, random_state=0).fit(bits)
     error = ((model.inverse_transform(model.transform(bits)) - bits) ** 2).sum(axis=1).mean()
-    assert -model.score(bits) == np.float32(error) < 0.6 * bits.var(axis=0).sum()
+    assert -model.score(bits) == pytest.approx(error, rel=1e-6)
+    assert error < 0.6 * bits.var(axis=0).sum()

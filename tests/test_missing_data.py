@@ -67,8 +67,22 @@ def test_bad_masks_are_refused(bits):
     ]:
         with pytest.raises(ValueError, match=message):
             rbm.impute(x, mask)
-    with pytest.raises(ValueError, match="Only an `RBMLayer`"):
-        kd.DenoisingDense(3).fit(bits, observed="nan")
+
+
+@pytest.mark.parametrize("loss", [None, "mse"])
+def test_an_autoencoder_learns_through_gaps_and_never_reads_them(loss):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 1)) * [1, -2, 3, 1, 2, 1] + 0.1 * rng.normal(size=(400, 6)) + 50
+    observed, models = rng.random(x.shape) < 0.75, [kd.UnrolledAutoencoder([8, 1], seed=0) for _ in range(2)]
+    for model, filler in zip(models, (np.nan, 1e9), strict=True):
+        model.compile(loss=loss)
+        model.fit(np.where(observed, x, filler), observed=observed, epochs=60, batch_size=40, verbose=0)
+    assert_same_weights(*models)
+    gappy = np.where(observed, x, np.nan)
+    assert ((model.reconstruct(gappy) - x)[~observed] ** 2).mean() < 0.15 * x.var(axis=0).mean()
+    mixed = np.vstack([x[:3], gappy[:9]])
+    np.testing.assert_allclose(model.encode(mixed)[:3], model.encode(x[:3]), atol=1e-5)
+    assert not model.anomaly_score(gappy, by_column=True)[~observed].any()
 
 
 def test_a_callback_may_evaluate_complete_rows_during_a_fit_with_gaps(bits):

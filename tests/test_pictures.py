@@ -24,7 +24,7 @@ def test_any_row_shape_is_drawn(shape):
 def test_labels_stay_text():
     labels = ["$\\bad{$", "_hidden", "$5 or $6"]
     figure = kd.plots.codes(np.eye(3), labels, title="$\\bad{$")
-    assert kd.plots.png(figure)
+    assert figure._repr_png_()
     assert [text.get_text() for text in figure.legends[0].get_texts()] == sorted(labels)
 
 

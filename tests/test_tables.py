@@ -67,10 +67,10 @@ def test_what_is_ambiguous_or_broken_is_named(tmp_path):
     assert [read(tmp_path, unclear, decimal=mark)["a"][0] for mark in ",."] == [1.234, 1234]
 
 
-def test_load_takes_a_table_of_numbers_and_names_other_columns(tmp_path):
+def test_load_takes_a_table_of_numbers_as_arrays_and_any_other_as_frames(tmp_path):
     (tmp_path / "numbers.csv").write_text("a;b\n" + "".join(f"{row},5;{-row}\n" for row in range(10)))
     data = datasets.load(tmp_path / "numbers.csv")
     np.testing.assert_array_equal(data.x_train, np.column_stack([data.train_rows + 0.5, -data.train_rows]))
     (tmp_path / "mixed.csv").write_text(CLEAN)
-    with pytest.raises(ValueError, match=r"not numbers: \['town', 'code'\]"):
-        datasets.load(tmp_path / "mixed.csv")
+    data = datasets.load(tmp_path / "mixed.csv")
+    pd.testing.assert_frame_equal(pd.concat([data.x_train, data.x_test]).sort_index(), read(tmp_path, CLEAN))

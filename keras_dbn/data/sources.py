@@ -48,7 +48,7 @@ class Reader:
                 f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
                 "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
             )
-        x, observed = _with_gaps(x, observed)
+        x, observed = with_gaps(x, observed)
         missing = observed is not None
         if isinstance(observed, str):
             if observed != "nan":
@@ -85,7 +85,7 @@ class Reader:
             )
         if is_stream(x):
             raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
-        given, observed = _with_gaps(x, observed)
+        given, observed = with_gaps(x, observed)
         x, layout = self._array(given, observed)
         y, observed = layout.arranged_if_alike(y), "nan" if is_frame(given) and np.isnan(x).any() else observed
         reader = dataclasses.replace(self, layout=layout, finds_origin=False)
@@ -233,7 +233,7 @@ class Reader:
         )
 
 
-def _with_gaps(x: Any, observed: Any) -> tuple[Any, Any]:
+def with_gaps(x: Any, observed: Any) -> tuple[Any, Any]:
     """A frame takes in its mask, so that what stands under that is never read."""
     if not is_frame(x) or observed is None or isinstance(observed, str):
         return x, observed

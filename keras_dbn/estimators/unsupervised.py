@@ -6,9 +6,18 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
 
 from keras_dbn import settings
-from keras_dbn.data.schema import is_frame
+from keras_dbn.data.schema import as_pandas, is_frame
 from keras_dbn.estimators.base import TableEstimator
 from keras_dbn.layers.rbm import RBMLayer
+
+_SCORED_ROWS = 256
+
+
+def _scores(model: RBMLayer, frame: Any) -> np.ndarray:
+    """In batches of one size, so that not even rounding depends on how many rows come along."""
+    frame = as_pandas(frame)
+    padded = frame.iloc[np.arange(len(frame) + -len(frame) % _SCORED_ROWS) % max(len(frame), 1)]
+    return -model._inference.predict(padded, "anomaly_score", _SCORED_ROWS)[: len(frame)].astype("float64")
 
 
 class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
@@ -76,17 +85,17 @@ class RBMOutlierDetector(OutlierMixin, TableEstimator):
         frame = self._frame(X, reset=True)
         model = RBMLayer(self.n_components, columns=self._kinds(X), seed=self._seed())
         model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
-        self.model_, self.offset_ = model, np.quantile(-model.anomaly_score(frame), share)
+        self.model_, self.offset_ = model, np.quantile(_scores(model, frame), share)
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus the anomaly score, so that lower is more unusual."""
         frame = self._frame(X)
-        return -self.model_.anomaly_score(frame)
+        return _scores(self.model_, frame)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Negative for an outlier."""
-        return (self.score_samples(X) - self.offset_).astype("float64")
+        return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> np.ndarray:
         """-1 for an outlier, and otherwise 1."""

@@ -1,5 +1,6 @@
 """From an RBM's guesses to what the user gets back: arrays, frames and class probabilities."""
 
+from keras_dbn.data.sources import with_gaps
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,24 +23,25 @@ def _chunks(rbm: Any, rows: Rows, copies: int, key: np.ndarray) -> Iterator[tupl
         yield chunk.x, noise.make_key(*key.astype("uint32").tolist(), number)
 
 
-def _filled(rbm: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Flat rows with an axis for the draws, and where they were known."""
-    filled, known = [], []
+def _filled(rbm: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray) -> np.ndarray:
+    """Flat rows, with an axis for the draws."""
+    filled = []
     for x, own in _chunks(rbm, rows, draws or 1, key):
         if draws:
             guess = rbm._drawing.draws(np.repeat(x, draws, axis=0), steps, own)
         else:
             guess = to_numpy(rbm._machine().visible.restore(ops.array(rbm._drawing.mean_states(x, steps, own))))
-        known.append(~np.isnan(x))
-        filled.append(np.where(known[-1][:, None], x[:, None], guess.reshape(len(x), -1, x.shape[1])))
-    return np.concatenate(filled), np.concatenate(known)
+        filled.append(np.where(np.isnan(x[:, None]), guess.reshape(len(x), -1, x.shape[1]), x[:, None]))
+    return np.concatenate(filled)
 
 
-def impute(rbm: Any, given: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray) -> Any:
-    filled, known = _filled(rbm, rows, draws, steps, key)
+def impute(rbm: Any, given: Any, observed: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray) -> Any:
+    filled = _filled(rbm, rows, draws, steps, key)
     if not is_frame(given):
         return rbm._layout().restore(filled if draws else filled[:, 0])
     schema, restored = rbm.schema or Schema.of_numbers(given), rbm._layout().restore(filled)
+    # A class that is new to the model is a gap to it, but not to the user.
+    known = ~np.isnan(schema.encode(with_gaps(given, observed)[0], unseen=-1))
     frames = [schema.filled(given, x.reshape(known.shape), known) for x in restored.swapaxes(0, 1)]
     return frames if draws else frames[0]
 
@@ -57,7 +59,7 @@ def sample_given(rbm: Any, given: Any, count: int, steps: int, key: np.ndarray) 
                     f"{given[column.name]!r} is none of the classes {column.classes[:20]} of {column.name!r}."
                 )
     rows = rbm._inference.read(frame if isinstance(given, Mapping) else np.asarray(given)[None], strict=True)
-    drawn = layout.restore(_filled(rbm, rows, count, steps, key)[0][0])
+    drawn = layout.restore(_filled(rbm, rows, count, steps, key)[0])
     if not layout.schema:
         return drawn
     result = layout.schema.decode(drawn)

@@ -22,10 +22,10 @@ from keras_dbn.training.masked import MaskedPrediction
 from keras_dbn.training.mixing import MixingWatch
 from keras_dbn.training.rule import Rule
 from keras_dbn.units import Auto, Bernoulli, Gaussian, Table, Units
-from keras_dbn.units.bins import T
 
 MOST_SAMPLED_VALUES = 2**30
 _NARROW = 12
+_MASKED_STDDEV = 0.05
 _STRONGEST_FIRST_DECAY = 1.5
 
 
@@ -87,7 +87,7 @@ class RBMLayer(Pretrainable):
             self.visible = "bernoulli"
         # From small weights, all the units of a narrow layer learn the largest modes, and the rest merge.
         diversity = min(1, _NARROW / self.units) ** 2 * (self._is_generative() and self.hidden == Bernoulli())
-        stddev = T["init"] if self._is_masked() else 2.4 * diversity / math.sqrt(self._visible_width(input_shape))
+        stddev = _MASKED_STDDEV if self._is_masked() else 2.4 * diversity / math.sqrt(self._visible_width(input_shape))
         self._build_level(input_shape, self.learn_variance and not self._is_masked(), stddev)
 
     def _prefers_table(self) -> bool:
@@ -137,13 +137,13 @@ class RBMLayer(Pretrainable):
 
     def _peak_rate(self) -> float:
         if self._is_masked():
-            return T["lr"]
+            return 0.02
         # A weight's effect grows with the range of the units at its two ends.
         sides = [side for side in (self.visible, self.hidden) if side != Auto()]
         return 0.01 / math.prod(2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in sides)
 
     def _optimizer_settings(self) -> dict[str, float]:
-        momentum = T["b1"] if self._is_masked() else 0.5
+        momentum = 0.9 if self._is_masked() else 0.5
         return {"warmup": 0.02, "kernel_decay": 0.02, "beta_1": momentum, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
 
     def _is_masked(self) -> bool:
@@ -164,9 +164,7 @@ class RBMLayer(Pretrainable):
     def _before_first_update(self, survey: Survey, searches: bool) -> None:
         if self._is_generative() or self._is_masked():
             # Chance correlations between units grow with their number over that of the rows.
-            self._trainer.kernel_decay = min(
-                T["first"] * self.kernel.shape[0] / survey.num_rows, _STRONGEST_FIRST_DECAY
-            )
+            self._trainer.kernel_decay = min(self.kernel.shape[0] / survey.num_rows, _STRONGEST_FIRST_DECAY)
 
     def _guards(self, survey: Survey) -> list[Any]:
         return (
@@ -281,7 +279,7 @@ class RBMLayer(Pretrainable):
             return filling.class_probabilities(self, x, rows, steps, key)
         if num_samples is not None:
             check_sample_size(settings.check_count("num_samples", num_samples) * (rows.count or 1), [self])
-        return filling.impute(self, x, rows, num_samples, steps, key)
+        return filling.impute(self, x, observed, rows, num_samples, steps, key)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

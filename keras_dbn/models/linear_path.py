@@ -43,7 +43,7 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
     """
     rows, doubt = survey.typical(), x is not None
     x = survey.typical(min(len(rows) // 5 + 1, _COMPARED_ROWS)) if x is None else x
-    x = np.where(np.isnan(x), survey.mean.astype(x.dtype), x)
+    gappy, x = x, np.where(np.isnan(x), survey.mean.astype(x.dtype), x)
     first, top = model.blocks[0], model.blocks[-1]
     if model.input_units.bounds is None:
         values = {name: first._read_visible(name).astype("float64") for name in ("offset", "scale", "log_std")}
@@ -55,8 +55,8 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
     others = rows[[row.tobytes() not in judged for row in rows]]
     fitted = others if 2 * len(others) >= len(rows) else rows
     z, directions = (x - fitted.mean(axis=0)) / scale, _components(fitted / scale, model.code_width)[0]
-    ours = (x - model._inference.rows_of("reconstruct", Rows.from_array(x))) / scale
-    lead = np.square(z - z @ directions @ directions.T).sum(axis=1) - np.square(ours).sum(axis=1)
+    ours = (x - model._inference.rows_of("reconstruct", Rows.from_array(gappy))) / scale
+    lead = ((np.square(z - z @ directions @ directions.T) - np.square(ours)) * ~np.isnan(gappy)).sum(axis=1)
     if lead.mean() >= doubt * lead.std() / math.sqrt(len(x)):
         return False
     if model.input_units.bounds:

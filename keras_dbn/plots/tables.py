@@ -1,7 +1,6 @@
 """Pictures of tables, by column name."""
 
 import math
-import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +20,7 @@ _MOST_PANELS, _MOST_BARS, _BINS = 64, 10, 20
 
 def _short(label: Any, width: int) -> str:
     text = f"{label:.6g}" if isinstance(label, float) else str(label).removesuffix(" 00:00:00")
-    return text if len(text) <= width else textwrap.wrap(text, width - 1)[0] + "…"
+    return text if len(text) <= width else text[: width // 2 - 1] + "…" + text[-(width // 2) :]
 
 
 def _panels(count: int, across: int, size: tuple[float, float], title: str | None) -> tuple["Figure", list[Any]]:
@@ -76,7 +75,7 @@ def _bars(axes: Any, column: Column, values: list[np.ndarray]) -> None:
     for number, own in enumerate(values):
         shares = [np.isclose(own, value, 1e-9, 0).sum() / max(1, len(own)) for value in shown]
         axes.bar(np.arange(len(shown)) - 0.4 + (number + 0.5) * width, shares, width, color=f"C{number}")
-    names = [_short(label, 12) for label in column.decode(shown)]
+    names = [_short(label, 16) for label in column.decode(shown)]
     slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 28 else {}
     axes.set_xticks(range(len(shown)), names, **slanted)
 
@@ -91,6 +90,7 @@ def _histograms(axes: Any, column: Column, values: list[np.ndarray]) -> None:
     for number, own in enumerate(values):
         shares = np.histogram(own.clip(low, high), edges)[0] / max(1, len(own))
         axes.stairs(shares, edges, color=f"C{number}", fill=not number, alpha=1 if number else 0.6, linewidth=1.4)
+    axes.locator_params("x", nbins=4)
     if column.kind == "date":
         ticks = np.linspace(low, high, 3)
-        axes.set_xticks(ticks, [_short(label, 10).rstrip("…") for label in column.decode(ticks)])
+        axes.set_xticks(ticks, [str(label)[:10] for label in column.decode(ticks)])

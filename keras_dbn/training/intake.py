@@ -12,7 +12,7 @@ from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Chunk, Rows, shuffle_buffer
 from keras_dbn.data.sources import Reader
 from keras_dbn.data.survey import Survey, survey_of
-from keras_dbn.units import Table, Units
+from keras_dbn.units import Auto, Table, Units
 
 # Input that is only encoded may be noisy or a little past the range seen in training. Several times
 # the range, in most rows, is a forgotten rescaling.
@@ -71,17 +71,18 @@ def prepare(
 ) -> tuple[Rows, Rows | None, Survey]:
     """Checks the data, and only then builds and adapts the model. `limit` bounds what is read of a stream."""
     first, layout = model._levels()[0], rows.layout or Layout(rows.shape)
+    takes_classes = isinstance(first.visible, Table) or (first.visible == Auto() and not first.built)
+    if layout.schema and not layout.schema.is_plain and not takes_classes:
+        raise ValueError(
+            f"`{first.name}` has {first.input_units} units, and some columns are not numbers: "
+            f'{[one.name for one in layout.schema.used if not one.is_plain]}. Fit a new model with `visible="auto"`.'
+        )
     for given in filter(None, (rows, validation)):
         checks.check_width(given.shape, model.row_shape if model.built else rows.shape, model.name)
     is_new = first._is_new()
     is_settled = not is_new and first.input_units.bounds and model._trainer.state.step_count()
     survey = survey_of(rows, limit, exact=not is_settled)
     units = first._units_for(survey, layout) if is_new else first.input_units
-    if layout.schema and not layout.schema.is_plain and not isinstance(units, Table):
-        raise ValueError(
-            f"The columns {[one.name for one in layout.schema.used if not one.is_plain]} are not numbers, and "
-            f'`{first.name}` has {units} units. Fit a new model with `visible="auto"`, or encode them.'
-        )
     rows, survey = _tamed(rows, survey, units, limit)
     units.check_range(survey.low, survey.high)
     rows, validation = checked(rows, units, strict=True), validation and checked(validation, units)

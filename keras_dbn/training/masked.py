@@ -10,7 +10,9 @@ from keras_dbn.backend.noise import Noise
 from keras_dbn.data.batch import Batch
 from keras_dbn.machine import Machine, Stack
 from keras_dbn.training.rule import Measurement, Rule, State, Step, batch_mean, shares
-from keras_dbn.units.bins import T
+
+# The share of a row that is hidden is a uniform number to this power, so a quarter on average.
+_SKEW = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,7 @@ class MaskedPrediction(Rule):
     takes_targets = False
 
     def rows_per_update(self, batch_size: int) -> float:
-        return T["cost"] * self.k * batch_size
+        return 4 * self.k * batch_size
 
     def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
         (machine,), share = stack.levels, shares(batch.weight)
@@ -57,19 +59,10 @@ class MaskedPrediction(Rule):
         """Also gives the last step's visible states and hidden field."""
         units, x = machine.visible, batch.x
         observed = ops.ones_like(x) if batch.observed is None else ops.cast(batch.observed, x.dtype)
-        # Each row hides a share of its own: mostly a small one, for filling in, and at times nearly all, for sampling.
-        rate = ops.power(noise.uniform(x[:, :1]), T["rate"])
+        # Small shares teach filling in, and large ones the first steps of drawing a row.
+        rate = ops.power(noise.uniform(x[:, :1]), _SKEW)
         hidden = observed * ops.cast(units.by_group(noise.uniform(x)) < rate, x.dtype)
         clean = units.standardize(ops.where(observed > 0, x, ops.zeros_like(x)))
         v, up, down = Stack([machine]).mean_field(clean, units.spread(observed - hidden) > 0, self.k)
-        losses = (T["rate"] + 1) * ops.sum(hidden * units.surprise(clean, down.fields[0]), axis=1)
-        if T["mse"]:
-            import numpy as np
-
-            isn = np.array([c.kind == "number" for c in units.columns], "float32")
-            losses += (
-                T["mse"]
-                * (T["rate"] + 1)
-                * ops.sum(hidden * isn * units.squared_error(ops.where(observed > 0, x, 0), down.output), axis=1)
-            )
+        losses = (_SKEW + 1) * ops.sum(hidden * units.surprise(clean, down.fields[0]), axis=1)
         return Measurement(ops.where(hidden > 0, x, down.output), down.output, {"loss": losses}), v, up.fields[0]

@@ -11,6 +11,8 @@ DRAWN_VALUES = 32
 _MOST_LISTED_VALUES = 256
 # A class that the surveyed rows lack is rare, not impossible.
 _PRIOR_ROWS = 0.1
+# In a long tail standard scores are large, and would outweigh the waves.
+_SCORE_WEIGHT = 0.4
 _WILD_SHARE, _WILD_RANGES = 0.001, 10
 
 
@@ -67,16 +69,8 @@ class Bins(settings.Component):
         """
         count = len(self.knots)
         orders = np.arange(1, count)
-        waves = np.sqrt(2) * np.cos(np.pi * (np.arange(count)[:, None] + 0.5) / count * orders) / orders ** T["pw"]
-        return np.column_stack([T["zs"] * np.subtract(self.knots, self.mean) / self.spread, waves])
-
-
-import json
-import os
-
-T = dict(pw=1, zs=0.3, rate=2, mse=0, lr=0.02, wd=0.02, b1=0.9, init=0.05, first=1.0, act=0.1, cost=8) | json.loads(
-    os.environ.get("T", "{}")
-)
+        waves = np.sqrt(2) * np.cos(np.pi * (np.arange(count)[:, None] + 0.5) / count * orders) / orders
+        return np.column_stack([_SCORE_WEIGHT * np.subtract(self.knots, self.mean) / self.spread, waves])
 
 
 def _quantiles(ascending: np.ndarray, mass: np.ndarray, shares: np.ndarray) -> np.ndarray:

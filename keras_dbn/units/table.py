@@ -37,7 +37,7 @@ class _Block:
     """
 
     def __init__(self, columns: Sequence[Bins], features: Sequence[int]) -> None:
-        self.features, self.size = np.array(features), max(len(column.knots) for column in columns)
+        self.features, self.size = np.array(features), max(2, *(len(column.knots) for column in columns))
 
         def padded(values: Callable[[Bins], Sequence[float]], filler: float = 0.0) -> np.ndarray:
             return np.array([[*values(one), *[filler] * (self.size - len(one.knots))] for one in columns])
