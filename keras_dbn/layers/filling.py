@@ -1,6 +1,5 @@
 """From an RBM's guesses to what the user gets back: arrays, frames and class probabilities."""
 
-from keras_dbn.data.sources import with_gaps
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from keras import ops
 from keras_dbn.backend import noise, to_numpy
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.schema import Schema, is_frame
+from keras_dbn.data.sources import with_gaps
 from keras_dbn.units import Table
 
 _CHUNK_STATES, _CHUNK_ROWS = 2**21, 8192

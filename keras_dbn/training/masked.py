@@ -24,7 +24,7 @@ class MaskedPrediction(Rule):
     takes_targets = False
 
     def rows_per_update(self, batch_size: int) -> float:
-        return 4 * self.k * batch_size
+        return 7 * self.k * batch_size  # a pass back through each step, and many small operations
 
     def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
         (machine,), share = stack.levels, shares(batch.weight)
