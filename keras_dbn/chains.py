@@ -65,7 +65,7 @@ def balanced(machine: Machine, known: Tensor, size: int, steps: int, key: Tensor
 def complete(machine: Machine, x: Tensor, steps: Tensor, mean: bool, chunk: Tensor, key: Tensor) -> Tensor:
     """For rows with NaN in their gaps, the conditional mean of the states, or a draw of the data."""
     noise = Noise(key).at(_COMPLETION).at(chunk)
-    sample, means = machine.complete(*machine.known_states(x), steps, noise)
+    sample, means = machine.complete(*machine.visible.known_states(x), steps, noise)
     return means if mean else _emit(machine, machine.sample_hidden(machine.hidden_field(sample), noise), False, noise)
 
 

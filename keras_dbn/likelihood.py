@@ -24,9 +24,9 @@ from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.machine import Machine
 from keras_dbn.models.dbn import DeepBeliefNetwork
 from keras_dbn.models.inference import in_chunks
-from keras_dbn.units import Gaussian, Units
+from keras_dbn.units import Counts, Gaussian, Units
 
-__all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "pseudo_likelihood"]
+__all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "perplexity", "pseudo_likelihood"]
 
 # Enumeration costs states × units on the other side. The first limit is about a minute on two cores.
 _MOST_EXACT_TERMS = 2**34
@@ -129,6 +129,8 @@ def _machine(rbm: RBMLayer) -> Machine:
         raise ValueError(f"Only an `RBMLayer` has a likelihood. Received: {rbm!r}. Use `reconstruction_error`.")
     if not rbm.hidden.has_energy:
         raise ValueError(f"{rbm.hidden} units define no likelihood. Use `reconstruction_error`.")
+    if not rbm.visible.generates:
+        raise ValueError(f"{rbm.visible} units define no likelihood of whole rows. For counts, use `perplexity`.")
     machine = rbm._generator().at_full_precision()
     if machine.visible == machine.hidden == Gaussian():
         largest = np.linalg.norm(backend.to_numpy(machine.kernel), 2)
@@ -270,6 +272,25 @@ def _mean_and_sample(rows: Rows, count: int, rng: np.random.Generator) -> tuple[
         seen, total = seen + len(x), total + x.sum(axis=0, dtype="float64")
         sample = np.where(rng.random((count, 1)) < len(x) / seen, drawn, sample)
     return total / seen, sample
+
+
+def perplexity(model: Any, x: Any, *, seed: int | None = 0) -> float:
+    """For a model of word counts: its perplexity for a random half of each document's words, given the other half."""
+    if not isinstance(model.input_units, Counts):
+        raise ValueError(f'`perplexity` needs a model with `visible="counts"`. This one has {model.input_units} units.')
+    rng, nats, words = np.random.default_rng(noise.resolve_seed(seed)), 0.0, 0.0
+    for counts, _, _ in model._inference.read(x, strict=True, whole=True).chunks(256):
+        stored, given = counts > 0, np.zeros_like(counts)
+        given[stored] = rng.binomial(counts[stored].round().astype(int), 0.5)
+        p = model.decode(model.encode(given)).reshape(counts.shape)
+        rest = counts[stored].round() - given[stored]
+        nats, words = (
+            nats - scipy.special.xlogy(rest, p[stored]).sum(dtype="float64"),
+            words + rest.sum(dtype="float64"),
+        )
+    if not words:
+        raise ValueError("The documents have too few words to hold any out.")
+    return math.exp(nats / words)
 
 
 # Pseudo-likelihood.

@@ -17,8 +17,6 @@ from keras_dbn.backend.noise import Noise
 from keras_dbn.couplings import Coupling
 from keras_dbn.units import Units
 
-FILLING_STEPS = 3
-
 
 class Machine(NamedTuple):
     """One level at one moment. `v` and `h` are flat states; `x` is flat data, in its own units."""
@@ -83,15 +81,8 @@ class Machine(NamedTuple):
     def data_losses(self, x: Tensor, visible_field: Tensor, observed: Tensor = None) -> Tensor:
         """For each feature; 0 where it is not `observed`."""
         if observed is None:
-            return self.visible.loss(self.visible.standardize(x), visible_field)
+            return self.visible.loss(self.visible.target(x), visible_field)
         return self.data_losses(ops.where(observed, x, 0.0), visible_field) * ops.cast(observed, x.dtype)
-
-    def known_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The states of data with NaN for its gaps, and which of them are known."""
-        observed = ops.logical_not(ops.isnan(x))
-        return self.visible.standardize(ops.where(observed, x, 0.0)), self.visible.spread(
-            ops.cast(observed, x.dtype)
-        ) > 0
 
     # Energies.
 
@@ -194,7 +185,7 @@ class Stack(NamedTuple):
             inputs.append(level.visible.standardize(v) if index else v)
             field = level.hidden_field(inputs[-1])
             if self.linear and index == len(self.levels) - 1:
-                field += ops.matmul(inputs[0], self.linear[0])
+                field = field + ops.matmul(inputs[0], self.linear[0])
             fields.append(field if nudges is None else field + nudges[index])
             v = level.hidden.mean(fields[-1])
         return Pass(v, inputs, fields)
@@ -226,22 +217,36 @@ class Stack(NamedTuple):
     def states(self, x: Tensor) -> Tensor:
         """The first level's, with means in any gaps."""
         first = self.levels[0]
-        if not self.filling_steps:
+        if not (self.filling_steps and first.visible.generates):
             return first.visible.standardize(x)
-        v, known = first.known_states(x)
+        v, known = first.visible.known_states(x)
         return ops.where(known, v, first.visible.mean(self.mean_field(v, known, self.filling_steps)[2].fields[0]))
 
     def encode(self, x: Tensor) -> Tensor:
         return self.up(self.states(x)).output
 
     def impute(self, x: Tensor) -> Tensor:
-        return ops.where(ops.isnan(x), self.levels[0].visible.restore(self.states(x)), x)
+        down = self.mean_field(*self.levels[0].visible.known_states(x), max(self.filling_steps, 1))[2]
+        return ops.where(ops.isnan(x), self.levels[0].visible.sized(down.output, x), x)
+
+    def encode_stored(self, places: Tensor, values: Tensor, features: int) -> Tensor:
+        """`encode` of sparse rows, from the `values` that they store, padded with NaN, and the units that those set."""
+        first, units = self.levels[0], self.levels[0].visible
+        own = units.at({name: ops.take(value, places) for name, value in units.values.items()})
+        change = own.known_states(values)[0] - own.known_states(ops.full_like(values, units.absent))[0]
+
+        def times(kernel: Tensor) -> Tensor:
+            return ops.sum(change[..., None] * ops.take(kernel, places, axis=0), axis=1)
+
+        nudges = [times(first.kernel), *[0.0] * (len(self.levels) - 1)]
+        nudges[-1] += times(self.linear[0]) if self.linear else 0.0
+        return self.up(units.known_states(ops.full((1, features), units.absent, values.dtype))[0], nudges).output
 
     def decode(self, code: Tensor) -> Tensor:
         return self.down(code).output
 
     def reconstruct(self, x: Tensor) -> Tensor:
-        return self.decode(self.encode(x))
+        return self.levels[0].visible.sized(self.decode(self.encode(x)), x)
 
     def reconstruction_error(self, x: Tensor) -> Tensor:
         return ops.sum(outside_gaps(x, self.levels[0].visible.squared_error(x, self.reconstruct(x))), axis=1)
@@ -259,7 +264,8 @@ class Stack(NamedTuple):
     def error_anomalies(self, x: Tensor) -> Tensor:
         """For each feature, the error of its reconstruction in standardised units."""
         v, outside = self._nearest_states(x)
-        return self.levels[0].visible.mismatch(v, self.down(self.up(v).output).fields[0]) + outside
+        units = self.levels[0].visible
+        return units.mismatch(units.target(units.nearest_valid(x)[0]), self.down(self.up(v).output).fields[0]) + outside
 
     def energy_anomalies(self, x: Tensor) -> Tensor:
         """The free energy, shared out: each feature's surprise given the hidden means, and the rest evenly.

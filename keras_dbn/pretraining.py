@@ -13,8 +13,9 @@ import numpy as np
 from keras.callbacks import Callback
 
 from keras_dbn import samplers, settings
+from keras_dbn import units as unit_types
 from keras_dbn.backend import noise
-from keras_dbn.data.rows import Rows
+from keras_dbn.data.rows import RESIDENT_BYTES, Rows
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
@@ -159,7 +160,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
     for index, layer in enumerate(listed):
         if isinstance(layer, int):
             units = stack.units_for_width(layers[-1] if layers else None, visible, index == len(listed) - 1)
-            sampler = samplers.CD(sample_visible=False)
+            sampler = samplers.CD(sample_visible=False) if unit_types.get(units[0], "visible").generates else None
             layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stack.dtype_policy(listed))
         if not isinstance(layer, Pretrainable):
             raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an `RBMLayer` or a `DenoisingDense`.")
@@ -171,6 +172,12 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
 
 
 def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
+    if (
+        rows.sparse
+        and rows.missing == np.isnan(layer.visible.absent)
+        and len(rows.sparse.weight) * layer.units * 4 <= RESIDENT_BYTES
+    ):
+        return Rows.from_table(rows.sparse._replace(x=layer._inference.rows_of("encode", rows)), (layer.units,))
     return rows.mapped(lambda x: layer._inference.rows_of("encode", Rows.from_array(x)), layer.units)
 
 

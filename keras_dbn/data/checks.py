@@ -18,7 +18,8 @@ def as_array(x: Any, name: str = "x") -> Any:
     if type(x) is np.ndarray and x.dtype.kind in "biuf":
         return x
     if scipy.sparse.issparse(x):
-        x = x.tocsr()
+        x = x.tocsr(copy=not getattr(x, "has_canonical_format", True))
+        x.sum_duplicates()
     elif is_frame(x):
         x = as_pandas(x)
         text = [str(column) for column, dtype in x.dtypes.items() if dtype.kind not in "biuf"]

@@ -104,6 +104,8 @@ class Rows:
     """What the rows were read by."""
     surveyed: Any = None
     """A survey that has been made already, which saves a pass."""
+    sparse: Chunk | None = None
+    """All the rows as a CSR matrix, if they came as one. With `missing`, what it does not store is a gap."""
 
     @classmethod
     def seekable(cls, shape: tuple[int, ...], count: int, select: Callable[[Any], Chunk], **others: Any) -> "Rows":
@@ -186,7 +188,7 @@ class Rows:
         rows = (
             self
             if width is None
-            else dataclasses.replace(self, shape=(width,), missing=False, layout=None, surveyed=None)
+            else dataclasses.replace(self, shape=(width,), missing=False, layout=None, surveyed=None, sparse=None)
         )
         table, select = self.table, self.select
         if table is not None and len(table.x) * math.prod(rows.shape) * table.x.itemsize <= RESIDENT_BYTES:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from keras_dbn import settings
-from keras_dbn.data import checks, rows
+from keras_dbn.data import checks, rows, sparse
 from keras_dbn.data.layout import Layout, find_origin
 from keras_dbn.data.rows import Chunk, Rows
 from keras_dbn.data.schema import Schema, as_pandas, is_frame
@@ -39,6 +39,10 @@ class Reader:
     """Whether the model can take on an origin that the data suggests."""
     find_schema: Callable[[Any], Schema] | None = None
     """For a frame, if the model has no schema and can take one on."""
+    absent: float = 0.0
+    """What a sparse matrix means where it stores nothing."""
+    most_dense_bytes: int = 2**27
+    """A sparse matrix up to this size is made dense once, so that training need not wait for the host."""
 
     def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
         if isinstance(x, Rows):
@@ -48,11 +52,13 @@ class Reader:
                 f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
                 "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
             )
+        if stored := self._for_stored(x, observed):
+            return stored._from_arrays(x, y, weight, None, True)
         x, observed = with_gaps(x, observed)
         missing = observed is not None
         if isinstance(observed, str):
             if observed != "nan":
-                raise ValueError(f'`observed` must be a mask or "nan". Received: observed={observed!r}')
+                raise ValueError(f'`observed` must be a mask, "nan" or "stored". Received: observed={observed!r}')
             observed = None
         if not is_stream(x):
             return self._from_arrays(x, y, weight, observed, missing)
@@ -70,6 +76,18 @@ class Reader:
         endless = stream.endless or (isinstance(x, keras.utils.PyDataset) and x.num_batches is None)
         return dataclasses.replace(stream, missing=missing or stream.missing, endless=endless)
 
+    def _for_stored(self, x: Any, observed: Any) -> "Reader | None":
+        """The reader for a sparse matrix in which only the stored entries are known."""
+        is_asked, is_sparse = isinstance(observed, str) and observed == "stored", scipy.sparse.issparse(x)
+        if is_asked and not is_sparse:
+            raise ValueError('`observed="stored"` needs a SciPy sparse matrix. In an array, mark the gaps with NaN.')
+        if not (
+            is_asked or (is_sparse and math.isnan(self.absent) and (observed is None or isinstance(observed, str)))
+        ):
+            return None
+        sparse.check_stored(x)
+        return dataclasses.replace(self, absent=math.nan)
+
     def read_packed(self, data: Any, missing: bool = False) -> Rows:
         """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
         x, y, weight = _unpack(data)
@@ -78,6 +96,8 @@ class Reader:
     def read_split(self, data: tuple[Any, ...], validation: Any, split: float) -> tuple[Rows, Rows | None]:
         """Training and validation rows from `(x, y, sample_weight, observed)`. A split takes the last rows."""
         x, y, weight, observed = data
+        if (stored := self._for_stored(x, observed)) and not math.isnan(self.absent):
+            return stored.read_split(data, validation, split)
         if validation is not None or not split:
             training = self.read(*data)
             return training, None if validation is None else self._like(training).read_packed(
@@ -133,7 +153,11 @@ class Reader:
         return y
 
     def _flat(self, x: Any, layout: Layout) -> np.ndarray:
-        x = x if isinstance(x, np.ndarray) else x.toarray()
+        x = (
+            x
+            if isinstance(x, np.ndarray)
+            else sparse.dense(x, self.absent, self.dtype if layout.origin is None else "float64")
+        )
         x = x.reshape(len(x), math.prod(x.shape[1:]))
         if layout.origin is None and x.dtype == self.dtype:
             return np.ascontiguousarray(x)
@@ -159,10 +183,18 @@ class Reader:
             checks.finite_range(np.where(known, chunk.x, 0))
             return chunk._replace(x=np.where(known, chunk.x, np.nan))
 
-        size = math.prod(x.shape) * np.dtype(self.dtype).itemsize
-        if size <= rows.RESIDENT_BYTES and not isinstance(x, np.memmap):
-            return Rows.from_table(select(slice(None)), x.shape[1:], missing=missing, layout=layout)
-        return Rows.seekable(x.shape[1:], x.shape[0], select, missing=missing, layout=layout)
+        size, most = math.prod(x.shape) * np.dtype(self.dtype).itemsize, rows.RESIDENT_BYTES
+        others: dict[str, Any] = {"missing": missing, "layout": layout}
+        if scipy.sparse.issparse(x):
+            most = self.most_dense_bytes
+            is_as_stored = y is None and mask is None and layout.origin is None and not np.isnan(x.data).any()
+            if is_as_stored and missing == math.isnan(self.absent):
+                others["sparse"] = Chunk(
+                    x, None, np.ones(x.shape[0], self.dtype) if weight is None else weight.astype(self.dtype)
+                )
+        if size <= most and not isinstance(x, np.memmap):
+            return Rows.from_table(select(slice(None)), x.shape[1:], **others)
+        return Rows.seekable(x.shape[1:], x.shape[0], select, **others)
 
     def _from_batches(self, open_batches: Callable[[int | None], Iterable[Any]], fresh: bool = False) -> Rows:
         """`open_batches` is told the chunk size that will be asked for, or None for the source's own.
@@ -190,7 +222,7 @@ class Reader:
             batch_shape[1:],
             lambda size, _: rows.rechunk(map(convert, open_batches(size)), size),
             batch_size=batch_shape[0],
-            missing=is_frame(given),
+            missing=is_frame(given) or (scipy.sparse.issparse(given) and math.isnan(self.absent)),
             layout=layout,
         )
 

@@ -22,6 +22,9 @@ class Survey(NamedTuple):
     spread: np.ndarray
     sample: Chunk
     """Rows from all over the data; all of them if it is small."""
+    known: np.ndarray
+    """For each feature, the share of the rows that have a value."""
+    nonzero: np.ndarray
 
     @property
     def low(self) -> float:
@@ -54,7 +57,9 @@ def survey_of(rows: Rows, limit: int | None = None, exact: bool = True) -> Surve
         return rows.surveyed
     width, count = math.prod(rows.shape), 0
     room = int(np.clip(_SAMPLE_VALUES // width, 100, _SAMPLE_ROWS if exact else _ROUGH_ROWS))
-    total, mean, squares = np.zeros((3, width))
+    if rows.sparse and rows.table is None:
+        return _of_sparse(rows, rows.sparse, room)
+    total, mean, squares, gaps, zeros = np.zeros((5, width))
     lows = highs = np.full(width, np.nan)
     kept: list[tuple[Chunk, np.ndarray]] = []
     rng, kept_share = np.random.default_rng(0), 1.0
@@ -68,6 +73,10 @@ def survey_of(rows: Rows, limit: int | None = None, exact: bool = True) -> Surve
         every = 1 if exact or rows.missing or count < _ROUGH_ROWS or not chunk.weight.all() else 8
         added, chunk_mean, chunk_squares = _moments(x[::every], every * chunk.weight[::every], rows.missing)
         total = total + added
+        gaps, zeros = (
+            gaps + (np.isnan(x).sum(axis=0) if rows.missing else 0),
+            zeros + every * (x[::every] == 0).sum(axis=0),
+        )
         share = added / np.where(total > 0, total, 1)
         squares = squares + chunk_squares + (chunk_mean - mean) ** 2 * (total - added) * share
         mean = mean + (chunk_mean - mean) * share
@@ -77,14 +86,47 @@ def survey_of(rows: Rows, limit: int | None = None, exact: bool = True) -> Surve
         while count * kept_share > room:
             kept_share /= 2
             kept = [_below(join([one for one, _ in kept]), np.concatenate([t for _, t in kept]), kept_share)]
+    _check_not_empty(total, count)
+    spread = np.sqrt(squares / np.where(total > 0, total, 1))
+    sample = rows.table if rows.table and kept_share == 1 else join([one for one, _ in kept])
+    return Survey(
+        count, rows.shape, lows, highs, mean, spread, sample, 1 - gaps / count, (1 - (gaps + zeros) / count).clip(0)
+    )
+
+
+def _check_not_empty(total: np.ndarray, count: int) -> None:
     if not total.any():
         raise ValueError(
             f"There is nothing to learn from: the data gave {count} rows, and none has an observed "
             "value with a weight above zero. Check the data, `sample_weight` and `observed`."
         )
-    spread = np.sqrt(squares / np.where(total > 0, total, 1))
-    sample = rows.table if rows.table and kept_share == 1 else join([one for one, _ in kept])
-    return Survey(count, rows.shape, lows, highs, mean, spread, sample)
+
+
+def _of_sparse(rows: Rows, whole: Chunk, room: int) -> Survey:
+    """From the stored entries alone, of which none is NaN. If the rows have gaps, those are all the other entries."""
+    x, (count, width) = whole.x, whole.x.shape
+    columns, values = x.indices, x.data.astype("float64")  # type: ignore[attr-defined]
+    weights = np.repeat(whole.weight.astype("float64"), np.diff(x.indptr))  # type: ignore[attr-defined]
+
+    def sums(terms: np.ndarray | None) -> np.ndarray:
+        return np.bincount(columns, terms, width)
+
+    stored, stored_weight = sums(None), sums(weights)
+    total = stored_weight if rows.missing else np.full(width, whole.weight.sum(dtype="float64"))
+    _check_not_empty(total, count)
+    lows, highs = np.tile(np.where(rows.missing | (stored == count), np.nan, 0), (2, 1))
+    np.fmin.at(lows, columns, values)
+    np.fmax.at(highs, columns, values)
+    checks.finite_range(np.stack([lows, highs]), missing=True)
+    divisor = np.where(total > 0, total, 1)
+    mean = sums(weights * values) / divisor
+    squares = sums(weights * (values - mean[columns]) ** 2) + (total - stored_weight).clip(0) * mean**2
+    assert rows.select is not None
+    sample = rows.select(np.sort(np.random.default_rng(0).permutation(count)[:room]))
+    known = stored / count if rows.missing else np.ones(width)
+    return Survey(
+        count, rows.shape, lows, highs, mean, np.sqrt(squares / divisor), sample, known, sums(values != 0) / count
+    )
 
 
 def _below(chunk: Chunk, tickets: np.ndarray, limit: float) -> tuple[Chunk, np.ndarray]:

@@ -8,10 +8,11 @@ from keras_dbn.datasets.arrays import read_arrays
 from keras_dbn.datasets.images import read_folder
 from keras_dbn.datasets.named import fetch
 from keras_dbn.datasets.patches import whitened_patches
+from keras_dbn.datasets.sequences import read_fasta, sequence_weights
 from keras_dbn.datasets.splits import Data, Split, as_data, from_table
 from keras_dbn.datasets.tables import SUFFIXES, read_table
 
-__all__ = ["Data", "load", "read_table", "whitened_patches"]
+__all__ = ["Data", "load", "read_fasta", "read_table", "sequence_weights", "whitened_patches"]
 
 
 def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Data:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
 
 from keras_dbn import settings
-from keras_dbn.data.schema import as_pandas, is_frame
+from keras_dbn.data.schema import Schema, as_pandas, is_frame
 from keras_dbn.estimators.base import TableEstimator
 from keras_dbn.layers.rbm import RBMLayer
 
@@ -83,7 +83,10 @@ class RBMOutlierDetector(OutlierMixin, TableEstimator):
         """Learns what is usual, from rows that may include outliers."""
         share = settings.check_between("contamination", self.contamination, 0, 1)
         frame = self._frame(X, reset=True)
-        model = RBMLayer(self.n_components, columns=self._kinds(X), seed=self._seed())
+        schema = Schema.of(frame, self._kinds(X), finds_ids=True)
+        # Where they suffice, Gaussian units find outliers better than knots do.
+        is_real = schema.is_plain and not all(column.bounds == (0, 1) for column in schema.used)
+        model = RBMLayer(self.n_components, "gaussian" if is_real else "auto", schema=schema, seed=self._seed())
         model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
         self.model_, self.offset_ = model, np.quantile(_scores(model, frame), share)
         return self

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from keras import ops
 
-from keras_dbn.backend import noise, to_numpy
+from keras_dbn.backend import noise
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.schema import Schema, is_frame
 from keras_dbn.data.sources import with_gaps
 from keras_dbn.units import Table
 
 _CHUNK_STATES, _CHUNK_ROWS = 2**21, 8192
+_STEPS = 100
 
 
 def _chunks(rbm: Any, rows: Rows, copies: int, key: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -30,7 +30,7 @@ def _filled(rbm: Any, rows: Rows, draws: int | None, steps: int, key: np.ndarray
         if draws:
             guess = rbm._drawing.draws(np.repeat(x, draws, axis=0), steps, own)
         else:
-            guess = to_numpy(rbm._machine().visible.restore(ops.array(rbm._drawing.mean_states(x, steps, own))))
+            guess = rbm._drawing.best_guess(x, steps, own)
         filled.append(np.where(np.isnan(x[:, None]), guess.reshape(len(x), -1, x.shape[1]), x[:, None]))
     return np.concatenate(filled)
 
@@ -80,3 +80,13 @@ def class_probabilities(rbm: Any, given: Any, rows: Rows, steps: int, key: np.nd
         for column, parts in zip(rbm.schema.used, zip(*chunks, strict=True), strict=True)
         if column.classes
     }
+
+
+def top_items(rbm: Any, rows: Rows, count: int, key: np.ndarray) -> np.ndarray:
+    found = []
+    for x, own in _chunks(rbm, rows, 1, key):
+        costs = np.where(np.isnan(x), -rbm._drawing.best_guess(x, _STEPS, own), np.inf)
+        best = np.argpartition(costs, min(count, x.shape[1]) - 1, axis=1)[:, :count]
+        best = np.take_along_axis(best, np.take_along_axis(costs, best, 1).argsort(axis=1, kind="stable"), 1)
+        found.append(np.where(np.isinf(np.take_along_axis(costs, best, 1)), -1, best))
+    return np.pad(np.concatenate(found), [(0, 0), (0, count - best.shape[1])], constant_values=-1)

@@ -69,6 +69,9 @@ class ByChains:
         states = self._completed(np.repeat(x, _CHAINS_FOR_MEAN, axis=0), steps, True, key)
         return states.reshape(len(x), _CHAINS_FOR_MEAN, -1).mean(axis=1)
 
+    def best_guess(self, x: np.ndarray, steps: int, key: np.ndarray) -> np.ndarray:
+        return backend.to_numpy(self.rbm._machine().visible.restore(ops.array(self.mean_states(x, steps, key))))
+
     def anomalies(self, stack: Stack, x: Tensor) -> Tensor:
         return stack.energy_anomalies(x) if self.rbm.hidden.has_energy else stack.error_anomalies(x)
 
@@ -99,6 +102,8 @@ class ByColumns(ByChains):
         return turns, backend.trip_count(int(turns.max()) + 1)
 
     def draws(self, x: np.ndarray, steps: int, key: np.ndarray) -> np.ndarray:
+        if not self.rbm.visible.generates:
+            raise ValueError(f"{self.rbm.visible} units predict features, but cannot draw them. Use the best guess.")
         machine, rng = self.rbm._machine(), np.random.default_rng(key.astype("uint32"))
 
         def draw(chunk: np.ndarray) -> Tensor:
@@ -110,12 +115,17 @@ class ByColumns(ByChains):
     def mean_states(self, x: np.ndarray, steps: int, key: np.ndarray) -> np.ndarray:
         return self.rbm._inference.states(x)
 
+    def best_guess(self, x: np.ndarray, steps: int, key: np.ndarray) -> np.ndarray:
+        return self.rbm._inference.rows_of("impute", Rows.from_array(x))
+
     def log_probabilities(self, rows: Rows, key: np.ndarray) -> np.ndarray:
         """Each row's under an order of its own."""
         machine, rng, k = self.rbm._machine(), np.random.default_rng(key.astype("uint32")), self.rbm.sampler.k
         return in_chunks(lambda x: ordered.log_probability(machine, k, x, *self._turns(~np.isnan(x), rng)), rows)
 
     def anomalies(self, stack: Stack, x: Tensor) -> Tensor:
+        if not self.rbm.visible.generates:
+            return stack.error_anomalies(x)
         return ordered.anomalies(stack.levels[0], self.rbm.sampler.k, x)
 
     def held_out_score(self, rows: Rows) -> float:

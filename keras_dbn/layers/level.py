@@ -53,7 +53,7 @@ class Level(keras.Layer):
         self.hidden.check_width(self.units)
         if not self.visible.has_energy:
             raise ValueError(f'{self.visible} units can only be hidden. Use `visible="gaussian"` for real values.')
-        if isinstance(self.hidden, unit_types.Auto | unit_types.Table):
+        if isinstance(self.hidden, unit_types.Auto | unit_types.Table) or not self.hidden.generates:
             raise ValueError(f'Only visible units can be {self.hidden}. Use `hidden="bernoulli"`.')
 
     def _coupling(self) -> Coupling:
@@ -154,7 +154,7 @@ class Level(keras.Layer):
         return self.visible == unit_types.Table()
 
     def _find_schema(self, frame: Any) -> Schema:
-        return Schema.of(frame, self.columns, self._prefers_table())
+        return self.schema or Schema.of(frame, self.columns, self._prefers_table())
 
     def _needs_table(self, survey: Survey, schema: Schema | None) -> bool:
         if self.built or self.visible != unit_types.Auto() or not schema:
@@ -171,13 +171,13 @@ class Level(keras.Layer):
         if layout.origin is not None:
             return unit_types.Distant()
         if self.visible == unit_types.Auto():
-            return auto.choose(survey)
+            return (None if self.built else auto.choose_sparse(survey)) or auto.choose(survey)
         initial = {parameter.name: np.full(1, parameter.initial) for parameter in self.visible.parameters}
         return self.visible.settled(self._read_visible if self.built else initial.__getitem__)
 
     def _settle(self, units: Units, survey: Survey | None = None) -> None:
-        """Called before `build` with the units that the data needs. `Auto` covers those that have a unit a feature."""
-        if self.visible != unit_types.Auto() or isinstance(units, unit_types.Table):
+        """Called before `build` with the units that the data needs. `Auto` covers bits and real values."""
+        if self.visible != unit_types.Auto() or not isinstance(units, unit_types.Bernoulli | unit_types.Gaussian):
             self.visible = units
 
     def _stack_on(self, below: Units) -> None:

@@ -6,9 +6,11 @@ from typing import Any
 
 import keras
 import numpy as np
+import scipy.sparse
 
 from keras_dbn import chains, samplers, settings
 from keras_dbn.backend import Tensor, backend
+from keras_dbn.contacts import coupling_strengths
 from keras_dbn.data.rows import Rows, pad
 from keras_dbn.data.survey import Survey
 from keras_dbn.layers import filling
@@ -21,10 +23,11 @@ from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
 from keras_dbn.training.masked import MaskedPrediction
 from keras_dbn.training.mixing import MixingWatch
 from keras_dbn.training.rule import Rule
-from keras_dbn.units import Auto, Bernoulli, Gaussian, Table, Units
+from keras_dbn.units import Auto, Bernoulli, Gaussian, Table, Units, auto
 
 MOST_SAMPLED_VALUES = 2**30
 _NARROW = 12
+_TYPICAL_ROWS = 2000
 _MASKED_STDDEV = 0.05
 _STRONGEST_FIRST_DECAY = 1.5
 
@@ -41,7 +44,7 @@ class RBMLayer(Pretrainable):
 
     Args:
         units: The number of hidden units.
-        visible: "bernoulli", "gaussian", "spin" or an object from `keras_dbn.units`. "auto" is replaced by what
+        visible: "bernoulli", "gaussian", "spin", "table", "counts", "ratings" or an object from `keras_dbn.units`. "auto" is replaced by what
             suits the data of the first `fit`; by "bernoulli" if the layer is built before that.
         hidden: Any of those types, or "relu".
         sampler: "auto", "cd", "pcd", "pt", "masked" or an object from `keras_dbn.samplers`. By default "auto", which is PCD
@@ -80,6 +83,10 @@ class RBMLayer(Pretrainable):
         super().__init__(units, visible, hidden, centered=centered, corruption=corruption, seed=seed, **kwargs)
         self.sparsity, self.sparsity_cost, self.learn_variance = sparsity, sparsity_cost, learn_variance
         self.sampler = sampler or ("cd" if self.corruption else "auto")
+        if not self.visible.generates:
+            if self.sampler not in (samplers.Adaptive(), samplers.Masked(), samplers.Masked(1)):
+                raise ValueError(f"{self.visible} units learn by masked prediction. Leave out `sampler`.")
+            self.sampler = samplers.Masked(1)
         self._rule()
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
@@ -97,8 +104,15 @@ class RBMLayer(Pretrainable):
         is_default = self.optimizer is not None and self._trainer.has_default_optimizer()
         has_own_rate = is_default and np.float32(self._peak_rate()) != backend.to_numpy(self.optimizer.learning_rate)
         self.visible = units
-        if self.sampler == samplers.Adaptive() and isinstance(units, Table) and not self._is_below_another:
-            self.sampler = samplers.Masked()
+        is_sparse = survey is not None and auto.is_mostly_unknown(survey) and not isinstance(units, Table)
+        if not units.generates:
+            self.sampler = samplers.Masked(1)
+        elif (
+            self.sampler == samplers.Adaptive()
+            and not self._is_below_another
+            and (is_sparse or isinstance(units, Table))
+        ):
+            self.sampler = samplers.Masked(1) if is_sparse else samplers.Masked()
         if is_default:
             rate = float(backend.to_numpy(self.optimizer.learning_rate)) if has_own_rate else self._peak_rate()
             self.compile(DecayingAdam(rate, **self._optimizer_settings()), **self._trainer.options)
@@ -181,15 +195,18 @@ class RBMLayer(Pretrainable):
     # Using the model.
 
     def _computations(self) -> dict[str, Callable[[Stack, Tensor], Tensor]]:
-        return super()._computations() | ({"free_energy": Stack.free_energy} if self.hidden.has_energy else {})
+        return super()._computations() | ({"free_energy": Stack.free_energy} if self._has_energy() else {})
+
+    def _has_energy(self) -> bool:
+        return self.hidden.has_energy and self.visible.generates
 
     def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
         return self._drawing.anomalies(stack, x)
 
     def free_energy(self, x: Any) -> Any:
         """F(x) for each row, where p(x) = exp(-F(x)) / Z. Unusual rows score high."""
-        if not self.hidden.has_energy:
-            raise ValueError(f"{self.hidden} units have no free energy. Use `reconstruction_error`.")
+        if not self._has_energy():
+            raise ValueError(f"{self.visible} and {self.hidden} units have no free energy. Use `reconstruction_error`.")
         return self._inference.apply(x, "free_energy")
 
     def _generator(self) -> Machine:
@@ -264,7 +281,7 @@ class RBMLayer(Pretrainable):
 
         Args:
             x: Rows with gaps. What stands in a gap is never read.
-            observed: A mask that is True where `x` is known, for every entry or for one row; or "nan".
+            observed: A mask that is True where `x` is known, for every entry or for one row; "nan"; or "stored".
             num_samples: If given, return this many draws instead: a list of frames, or an array of shape
                 (rows, num_samples, *row_shape).
             probabilities: Return a dictionary instead, with a frame of class probabilities for each column of classes.
@@ -280,6 +297,29 @@ class RBMLayer(Pretrainable):
         if num_samples is not None:
             check_sample_size(settings.check_count("num_samples", num_samples) * (rows.count or 1), [self])
         return filling.impute(self, x, observed, rows, num_samples, steps, key)
+
+    def top_items(self, x: Any, count: int = 10, observed: Any = None) -> np.ndarray:
+        """For each row, the `count` unknown features with the highest best guess, as their numbers, best first.
+
+        In a sparse `x`, those are the ones that it does not store. A row with too few is padded with -1.
+        """
+        observed = "stored" if observed is None and scipy.sparse.issparse(x) else observed
+        rows = self._inference.read(x, observed=observed)
+        return filling.top_items(self, rows, settings.check_count("count", count), self._sampling_key(0))
+
+    def couplings(self, x: Any = None) -> np.ndarray:
+        """How strongly each pair of columns is linked directly, not through others, as (columns, columns).
+
+        In a protein family the strongest pairs tend to touch. `x` gives typical rows; by default the model draws them.
+        """
+        if not self.hidden.bounds:
+            raise ValueError(f"`couplings` needs bounded hidden units. Received: hidden={self.hidden}")
+        rows = self._inference.read(self.sample(_TYPICAL_ROWS, seed=0) if x is None else x).gathered(_TYPICAL_ROWS)
+        assert rows.table is not None
+        h, (low, high) = self._inference.rows_of("encode", rows), self.hidden.bounds
+        owners = self.visible.state_features(math.prod(self.row_shape)) // self.visible.group_width
+        variances, states = ((h - low) * (high - h)).mean(axis=0), self._inference.states(rows.table.x)
+        return coupling_strengths(backend.to_numpy(self.kernel), variances, owners, states)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

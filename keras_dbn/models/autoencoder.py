@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_dbn import settings
+from keras_dbn.corruption import Masking
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.survey import Survey
 from keras_dbn.layers.level import Level
@@ -153,7 +154,7 @@ class UnrolledAutoencoder(Model):
 
     def _held_out_score(self, rows: Rows) -> float:
         """Cross-entropy has a floor far above zero, which would hide gains."""
-        by_error = self.input_units.bounds and not self._trainer.options["loss"]
+        by_error = self.input_units.group_states() is not None and not self._trainer.options["loss"]
         return -fitting.evaluate(self, rows, None, None, 0, None)["reconstruction_error" if by_error else "loss"]
 
     def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
@@ -161,9 +162,10 @@ class UnrolledAutoencoder(Model):
         return self._competes_with_pca(survey) and fall_back_on_pca(self, survey, held_out.table.x)
 
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
+        rate = self.blocks[0].visible.masking_rate
         return Reconstruction(
             centered=self.centered,
-            corruption=self.corruption,
+            corruption=self.corruption or (Masking(rate) if rate else None),
             activity_regularizers=(*(block.activity_regularizer for block in self.blocks), self.activity_regularizer),
             measures=measures,
             loss=loss,

@@ -12,7 +12,7 @@ from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.schema import Schema
 from keras_dbn.data.survey import Survey
-from keras_dbn.machine import FILLING_STEPS, Stack, outside_gaps
+from keras_dbn.machine import Stack, outside_gaps
 from keras_dbn.models import files
 from keras_dbn.models.inference import Inference
 from keras_dbn.settings import Setting, check_count, optional
@@ -76,7 +76,7 @@ class Model(keras.Model):
         }
 
     def _filling_steps(self) -> int:
-        return FILLING_STEPS
+        return self._levels()[0].visible.filling_steps
 
     def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
         return stack.error_anomalies(x)
@@ -223,7 +223,8 @@ class Model(keras.Model):
                 `validation_data`, or else a tenth of `x`. An epoch is then 250 updates.
             shuffle: Datasets and other streams are shuffled through a buffer.
             sample_weight: One number a row. Each update is a weighted mean over its batch.
-            observed: A mask that is True where `x` is known, or "nan" if NaN marks the gaps. A frame needs neither.
+            observed: A mask that is True where `x` is known, or "nan" if NaN marks the gaps; a frame needs neither.
+                "stored" for a sparse matrix in which only the stored entries are known.
 
         Raises:
             ValueError: If the data does not suit the model.

@@ -14,7 +14,7 @@ from keras import ops
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.data import checks
+from keras_dbn.data import checks, sparse
 from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Rows, pad
 from keras_dbn.data.schema import is_frame
@@ -22,7 +22,7 @@ from keras_dbn.data.sources import Reader
 from keras_dbn.machine import Stack
 from keras_dbn.training import intake
 
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS, _CHUNK_VALUES = 1024, 2**23
 _GIVE_DATA = ("decode", "reconstruct", "impute")
 
 
@@ -33,6 +33,7 @@ def _padded_size(count: int) -> int:
 
 def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = _CHUNK_ROWS) -> np.ndarray:
     """A compiled function of rows, applied to all of them."""
+    size = min(size, max(1, _CHUNK_VALUES // math.prod(rows.shape)))
     return np.concatenate(
         [backend.to_numpy(function(pad(x, min(size, _padded_size(len(x))))))[: len(x)] for x, *_ in rows.chunks(size)]
     )
@@ -41,7 +42,7 @@ def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = 
 class Inference:
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._programs: dict[Hashable, Callable[[np.ndarray], Tensor]] = {}
+        self._programs: dict[Hashable, Callable[..., Tensor]] = {}
 
     def shapes(self, part: str, x: Tensor = None) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shapes of an input row and an output row. Raises if `x` does not suit them."""
@@ -85,8 +86,10 @@ class Inference:
         layout = Layout((model.code_width,)) if part == "decode" else model._levels()[0]._layout()
         if layout.schema and is_frame(x) and part.startswith("anomaly"):
             x = layout.schema.encode(x, unseen=-1)  # a new class is unusual, not unknown
-        rows = Reader(model.variable_dtype, layout).read(x, observed=observed)
-        return self.checked(dataclasses.replace(rows, missing=not whole), part, strict)
+        absent = 0.0 if part == "decode" else model._levels()[0].visible.absent
+        rows = Reader(model.variable_dtype, layout, absent=absent, most_dense_bytes=0).read(x, observed=observed)
+        as_stored = rows.sparse if rows.missing == math.isnan(absent) else None
+        return self.checked(dataclasses.replace(rows, missing=not whole, sparse=as_stored), part, strict)
 
     def _program(self, part: str) -> Callable[[np.ndarray], Tensor]:
         # All else that it depends on is fixed once there are weights.
@@ -108,9 +111,25 @@ class Inference:
         """The visible states of flat rows, with means in their gaps."""
         return self.rows_of("states", Rows.from_array(x))
 
-    def rows_of(self, part: str, rows: Rows) -> np.ndarray:
+    def rows_of(self, part: str, rows: Rows, size: int = _CHUNK_ROWS) -> np.ndarray:
         """Flat results for rows that have been read already."""
-        return in_chunks(self._program(part), rows)
+        codes = self._stored_codes(rows) if part == "encode" else None
+        return in_chunks(self._program(part), rows, size) if codes is None else codes
+
+    def _stored_codes(self, rows: Rows) -> np.ndarray | None:
+        """At a cost that follows the stored entries, if the rows are sparse and the units allow it."""
+        model, features = self._model, math.prod(rows.shape)
+        units = model._levels()[0].visible
+        if not rows.sparse or units.state_places(np.zeros((1, 1), int), features) is None:
+            return None
+        if (key := ("stored", *(level.dtype_policy.name for level in model._levels()))) not in self._programs:
+            self._programs[key] = backend.compiled(lambda *x: model._stack().encode_stored(*x, features), model.weights)
+        codes = np.empty((len(rows.sparse.weight), model.code_width), model.variable_dtype)
+        for numbers, columns, values in sparse.packed(rows.sparse.x, model.variable_dtype):
+            intake.checked(dataclasses.replace(Rows.from_array(values), missing=True), model.input_units)
+            places = units.state_places(columns, features).astype(backend.index)
+            codes[numbers] = backend.to_numpy(self._programs[key](places, values))
+        return codes
 
     def _for_user(self, result: np.ndarray, part: str, given: Any) -> Any:
         """Rows come as a frame where an array could not hold them."""
@@ -146,7 +165,7 @@ class Inference:
             rows = rows.first(steps * (batch_size or rows.batch_size or size))
         shows_progress = verbose in (1, 2)
         if not shows_progress and not callbacks:
-            return self._for_user(in_chunks(program, rows, size), part, x)
+            return self._for_user(self.rows_of(part, rows, size), part, x)
         listeners = keras.callbacks.CallbackList(
             callbacks, False, shows_progress, self._model, verbose=verbose, epochs=1, steps=None
         )

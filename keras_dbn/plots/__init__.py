@@ -5,6 +5,18 @@ rows whose length is a square of at least 64. Other rows are drawn as a heat map
 """
 
 from keras_dbn.plots.arrays import codes, curves, decoded_grid, grid, panels, reconstructions
+from keras_dbn.plots.sequences import letters, statistics
 from keras_dbn.plots.tables import columns, responses
 
-__all__ = ["codes", "columns", "curves", "decoded_grid", "grid", "panels", "reconstructions", "responses"]
+__all__ = [
+    "codes",
+    "columns",
+    "curves",
+    "decoded_grid",
+    "grid",
+    "letters",
+    "panels",
+    "reconstructions",
+    "responses",
+    "statistics",
+]

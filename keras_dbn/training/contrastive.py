@@ -123,4 +123,4 @@ def with_base(machine: Machine, state: State) -> Machine:
 def _visible_states(machine: Machine, batch: Batch, noise: Noise) -> Tensor:
     if batch.observed is None:
         return machine.visible.standardize(batch.x)
-    return machine.complete(*machine.known_states(batch.x), _COMPLETION_STEPS, noise)[0]
+    return machine.complete(*machine.visible.known_states(batch.x), _COMPLETION_STEPS, noise)[0]

@@ -17,14 +17,21 @@ from keras_dbn.units import Auto, Table, Units
 # Input that is only encoded may be noisy or a little past the range seen in training. Several times
 # the range, in most rows, is a forgotten rescaling.
 _SLACK = 4.0
-_EXAMPLES = 100
+_EXAMPLES, _EXAMPLE_VALUES = 100, 2**20
 
 
 def reader(model: Any, adapts: bool = False) -> Reader:
     """If the model `adapts` to this data and is still new, it may take on the data's origin and schema."""
     rule, first = model._rule(), model._levels()[0]
     layout, find_schema = first._layout() if first.built else None, first._find_schema if adapts else None
-    return Reader(model.variable_dtype, layout, rule.takes_targets, adapts and first._takes_origin(), find_schema)
+    return Reader(
+        model.variable_dtype,
+        layout,
+        rule.takes_targets,
+        adapts and first._takes_origin(),
+        find_schema,
+        first.visible.absent,
+    )
 
 
 def survey_limit(rows: Rows, steps_per_epoch: int | None, batch_size: int | None) -> int | None:
@@ -62,7 +69,7 @@ def _tamed(rows: Rows, survey: Survey, units: Units, limit: int | None) -> tuple
         "A few values of the features %s lie far outside the rest. Training reads them as the nearest usual value.",
         [columns[feature] for feature in features[:10]] if columns else features[:10],
     )
-    rows = dataclasses.replace(rows.transformed(fence.tame), surveyed=None)
+    rows = dataclasses.replace(rows.transformed(fence.tame), surveyed=None, sparse=None)
     return rows, survey_of(rows, limit)
 
 
@@ -97,6 +104,6 @@ def prepare(
         state = model._trainer.state
         if not state.step_count():
             state.assign(model._rule().start(model._stack(), survey))
-    examples = survey.sample.x[:_EXAMPLES]
+    examples = survey.sample.x[: min(_EXAMPLES, _EXAMPLE_VALUES // len(survey.mean) + 1)]
     model._examples = layout.restore(np.where(np.isnan(examples), survey.mean, examples))
     return rows, validation, survey

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor, backend
@@ -62,7 +63,7 @@ class MaskedPrediction(Rule):
         # Small shares teach filling in, and large ones the first steps of drawing a row.
         rate = ops.power(noise.uniform(x[:, :1]), _SKEW)
         hidden = observed * ops.cast(units.by_group(noise.uniform(x)) < rate, x.dtype)
-        clean = units.standardize(ops.where(observed > 0, x, ops.zeros_like(x)))
-        v, up, down = Stack([machine]).mean_field(clean, units.spread(observed - hidden) > 0, self.k)
-        losses = (_SKEW + 1) * ops.sum(hidden * units.surprise(clean, down.fields[0]), axis=1)
+        v, up, down = Stack([machine]).mean_field(*units.known_states(ops.where(hidden > 0, np.nan, x)), self.k)
+        surprise = units.surprise(units.target(ops.where(observed > 0, x, 0.0)), down.fields[0])
+        losses = (_SKEW + 1) * ops.sum(hidden * surprise, axis=1)
         return Measurement(ops.where(hidden > 0, x, down.output), down.output, {"loss": losses}), v, up.fields[0]

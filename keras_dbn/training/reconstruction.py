@@ -9,7 +9,7 @@ from keras import ops
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
 from keras_dbn.data.batch import Batch
-from keras_dbn.machine import FILLING_STEPS, Machine, Pass, Stack
+from keras_dbn.machine import Machine, Pass, Stack
 from keras_dbn.training.rule import Measurement, Rule, State, Step, batch_mean, shares
 
 
@@ -67,7 +67,9 @@ class Reconstruction(Rule):
 
 def _states(stack: Stack, batch: Batch) -> Tensor:
     """Gaps are filled as they will be in use."""
-    return stack._replace(filling_steps=0 if batch.observed is None else FILLING_STEPS).states(batch.x)
+    return stack._replace(filling_steps=0 if batch.observed is None else stack.levels[0].visible.filling_steps).states(
+        batch.x
+    )
 
 
 def _target(batch: Batch, down: Pass) -> Tensor:

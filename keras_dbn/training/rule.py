@@ -84,7 +84,7 @@ class Rule(abc.ABC):
 
     def _corrupt(self, machine: Machine, batch: Batch, v: Tensor, noise: Noise) -> Tensor:
         if isinstance(self.corruption, Masking):  # whole features, which may have many units each
-            return v * machine.visible.spread(self.corruption(ops.ones_like(batch.x), noise, None))
+            return machine.visible.masked(batch.x, v, self.corruption(ops.ones_like(batch.x), noise, None))
         return v if self.corruption is None else self.corruption(v, noise, machine.visible.bounds)
 
     def _sparsity_penalty(self, h: Tensor, field: Tensor, share: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class Search(Fixed):
         self._longest_round = math.ceil(max(_LONGEST_ROUND_PASSES * passes, _LONGEST_ROUND_UPDATES) / steps)
         self._is_first_fit = not model._trainer.state.step_count()
         self._first_decay = model._trainer.kernel_decay
-        self._first_epochs = math.ceil(model._first_round_updates / steps)
+        self._first_epochs = min(math.ceil(model._first_round_updates / steps), math.ceil(most / 4))
         model._trainer.forget_notes("search")
 
     def _plan(self) -> Generator[_Round, tuple[bool, float, float], None]:

@@ -13,6 +13,7 @@ from keras_dbn import settings
 from keras_dbn.units.auto import Auto
 from keras_dbn.units.base import Parameter, Units
 from keras_dbn.units.discrete import Bernoulli, Categorical, Rescaled, Spin
+from keras_dbn.units.predicted import Counts, Ratings
 from keras_dbn.units.real import Distant, Gaussian, ReLU
 from keras_dbn.units.table import Table
 
@@ -20,9 +21,11 @@ __all__ = [
     "Auto",
     "Bernoulli",
     "Categorical",
+    "Counts",
     "Distant",
     "Gaussian",
     "Parameter",
+    "Ratings",
     "ReLU",
     "Rescaled",
     "Spin",
@@ -31,7 +34,16 @@ __all__ = [
     "get",
 ]
 
-_NAMES = {"auto": Auto, "bernoulli": Bernoulli, "gaussian": Gaussian, "spin": Spin, "relu": ReLU, "table": Table}
+_NAMES = {
+    "auto": Auto,
+    "bernoulli": Bernoulli,
+    "gaussian": Gaussian,
+    "spin": Spin,
+    "relu": ReLU,
+    "table": Table,
+    "counts": Counts,
+    "ratings": Ratings,
+}
 _ACTIVATIONS = {"sigmoid": Bernoulli, "linear": Gaussian, "tanh": Spin}
 
 

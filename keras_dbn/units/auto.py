@@ -11,12 +11,14 @@ from keras_dbn.data import wild
 from keras_dbn.data.survey import Survey
 from keras_dbn.units.base import Parameter, Units
 from keras_dbn.units.discrete import Bernoulli, Rescaled
+from keras_dbn.units.predicted import Counts, Ratings
 from keras_dbn.units.real import Distant, Gaussian
 
 # Bits, 8-bit pixels and spins.
 _TWO_STATE_RANGES = ((0, 1), (0, 255), (-1, 1))
 _LOOKED_AT_VALUES = 2**19
 _SIMILAR_SPREADS = 10
+_MOSTLY_UNKNOWN, _FEWEST_SPARSE_FEATURES = 0.25, 50
 
 
 def choose(survey: Survey) -> Units:
@@ -26,6 +28,22 @@ def choose(survey: Survey) -> Units:
         if wild.around_range(survey, low, high) and _look_like_bits(np.clip((x - low) / (high - low), 0, 1)):
             return Bernoulli() if high - low == 1 else Rescaled().at({"offset": low, "scale": high - low})
     return Gaussian()
+
+
+def is_mostly_unknown(survey: Survey) -> bool:
+    return survey.known.mean() < _MOSTLY_UNKNOWN
+
+
+def choose_sparse(survey: Survey) -> Units | None:
+    """Ratings or counts, for wide rows that are mostly unknown or mostly zero."""
+    if len(survey.shape) > 1 or survey.shape[0] < _FEWEST_SPARSE_FEATURES or (survey.low >= 0 and survey.high <= 1):
+        return None
+    if is_mostly_unknown(survey):
+        return Ratings()
+    if survey.low < 0 or survey.nonzero.mean() > 0.2:
+        return None
+    stored = survey.sample.x[survey.sample.x > 0]
+    return Counts() if (stored % 1 == 0).all() and np.mean(stored == 1) > 0.3 else None
 
 
 def _look_like_bits(p: np.ndarray) -> bool:

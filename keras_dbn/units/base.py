@@ -36,6 +36,14 @@ class Units(settings.Component, abc.ABC):
     """Smallest and largest value; None for real values, which are standardised on the visible side."""
     has_energy: ClassVar[bool] = True
     """False for a type that defines no probability model."""
+    generates: ClassVar[bool] = True
+    """False for a visible type that only predicts features."""
+    filling_steps: ClassVar[int] = 3
+    """Mean-field steps to fill a gap, unless the model has learned with another number."""
+    absent: ClassVar[float] = 0.0
+    """What a sparse matrix means where it stores nothing."""
+    masking_rate: ClassVar[float] = 0.0
+    """The share of features that an autoencoder hides by default, or it would learn to copy."""
     parameters: ClassVar[tuple[Parameter, ...]] = ()
     """What a visible side has besides its bias."""
     if TYPE_CHECKING:
@@ -123,7 +131,28 @@ class Units(settings.Component, abc.ABC):
 
     def squared_error(self, x: Tensor, output: Tensor) -> Tensor:
         """For each feature, between two rows of data."""
-        return ops.square(x - output)
+        return ops.square(x - self.sized(output, x))
+
+    def sized(self, output: Tensor, x: Tensor) -> Tensor:
+        """A reconstruction of `x`, with whatever the states leave out put back."""
+        return output
+
+    def target(self, x: Tensor) -> Tensor:
+        """Data as `loss` and its kin take it."""
+        return self.standardize(x)
+
+    def known_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The states of data with NaN for its gaps, and which of them need no filling in."""
+        observed = ops.logical_not(ops.isnan(x))
+        return self.standardize(ops.where(observed, x, 0.0)), self.spread(ops.cast(observed, x.dtype)) > 0
+
+    def masked(self, x: Tensor, v: Tensor, kept: Tensor) -> Tensor:
+        """The states `v` of `x`, without the features for which `kept` is 0."""
+        return v * self.spread(kept)
+
+    def state_places(self, places: np.ndarray, features: int) -> np.ndarray | None:
+        """The units that rows of just these features set; None if that takes whole rows."""
+        return places
 
     def state_features(self, features: int) -> np.ndarray:
         """For each unit, the feature of the data that it belongs to."""

@@ -62,6 +62,12 @@ class Bins(settings.Component):
     def spread(self) -> float:
         return float(np.sqrt(np.dot(self.rates, np.square(np.subtract(self.knots, self.mean))))) or 1.0
 
+    def log_widths(self) -> list[float]:
+        """Of the stretch that each knot stands for, in spreads."""
+        if self.kind != "number" or len(self.knots) < 2:
+            return [0.0] * len(self.knots)
+        return np.log(np.gradient(self.knots) / self.spread).tolist()
+
     def basis(self) -> np.ndarray:
         """A row for each knot: its standard score, then ever faster and fainter waves.
 

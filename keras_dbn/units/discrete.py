@@ -14,6 +14,7 @@ from keras_dbn.units.base import Parameter, Units
 
 # Keeps the starting bias of a column that is never on finite.
 _RAREST = 1e-4
+_PRIOR_ROWS = 8
 
 
 def _places(count: int, like: Tensor) -> Tensor:
@@ -136,6 +137,15 @@ class Categorical(Units):
 
     def field_for(self, mean: Tensor) -> Tensor:
         return ops.log(ops.clip(mean, _RAREST, 1.0))
+
+    def start(self, survey: Survey) -> dict[str, Tensor]:
+        """A group that is seldom known starts near the others."""
+        means, counts = (
+            values.reshape(-1, self.num_classes) for values in (survey.mean, survey.known * survey.num_rows)
+        )
+        prior = _PRIOR_ROWS * (1 - counts / survey.num_rows)
+        means = (counts * means + prior * np.average(means, axis=0, weights=counts[:, 0])) / (counts + prior)
+        return super().start(survey._replace(mean=means.ravel()))
 
     def group_states(self) -> np.ndarray:
         return np.eye(self.num_classes)

@@ -44,6 +44,7 @@ class _Block:
 
         self.knots, self.rates = padded(lambda one: one.knots), padded(lambda one: one.rates)
         self.log_rates = padded(lambda one: np.log(one.rates).tolist(), _IMPOSSIBLE)
+        self.log_widths = padded(Bins.log_widths)
         self.is_number = np.array([column.kind == "number" for column in columns])
         self.basis = self.inverse = None
         if columns[0].kind == "category":
@@ -183,6 +184,9 @@ class Table(Units):
             )
         return np.concatenate([np.repeat(block.features, block.size) for block in _blocks(self.columns)])
 
+    def state_places(self, places: np.ndarray, features: int) -> None:
+        return None
+
     def spread(self, values: Tensor) -> Tensor:
         parts = [(_pick(values, block.features)[..., None], block.size) for block in _blocks(self.columns)]
         return self._states([ops.broadcast_to(part, (*ops.shape(part)[:-1], size)) for part, size in parts])
@@ -222,9 +226,14 @@ class Table(Units):
         return self.loss(x, field)
 
     def remoteness(self, x: Tensor) -> Tensor:
-        """Knots lie far apart in a tail, so being likely among them does not make a value usual."""
+        """Twice what turns a knot's surprise into that of a density, and the squared standard score."""
         middle = ops.broadcast_to(self._by_column(lambda column: column.mean, x), (ops.shape(x)[0], len(self.columns)))
-        return self.squared_error(self.restore(x), middle) * self._by_column(lambda one: one.kind == "number", x) / 2
+        widths = self._features(
+            self._each(lambda one, v: ops.sum(one.probabilities(v) * _like(one.log_widths, v), -1), x)
+        )
+        return 2 * widths + self.squared_error(self.restore(x), middle) * self._by_column(
+            lambda one: one.kind == "number", x
+        )
 
     # From the data's values to states, and back.
 

@@ -23,6 +23,7 @@ from keras_dbn.models import dbn
 from keras_dbn.models.base import Model
 from keras_dbn.models.halves import Half
 from keras_dbn.models.inference import in_chunks
+from keras_dbn.units import Counts, Gaussian, Rescaled
 from keras_dbn.visualizer import ascent, probe
 from keras_dbn.visualizer.choices import Choices
 
@@ -136,7 +137,7 @@ class FeatureVisualizer:
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """Offset and scale of the space in which lengths are measured: standardised, if the model does so."""
         first = self.layers[0]
-        if isinstance(first, Level) and first.visible.parameters:
+        if isinstance(getattr(first, "visible", None), Gaussian | Rescaled):
             offset, scale = (first._read_visible(name).astype("float32") for name in ("offset", "scale"))
             return first._layout().restore(offset).ravel().astype("float32"), scale
         return np.zeros(self._width, "float32"), np.ones(self._width, "float32")
@@ -216,6 +217,8 @@ class FeatureVisualizer:
                     "Each column takes one of its values, so there is no mean, `norm`, range or regularizer."
                 )
             return self._choose(choices, index, chosen, restarts, reduce, report)
+        is_counts = isinstance(getattr(self.layers[0], "visible", None), Counts)
+        value_range = value_range or ((0, math.inf) if is_counts else None)
         mean_length, signed = self._data_extent
         length = np.float32(mean_length if norm is None else settings.check_between("norm", norm, 1e-30, math.inf))
         offset, scale = self._scaling()
@@ -235,6 +238,7 @@ class FeatureVisualizer:
         if reduce == "best":
             kept = optima[np.arange(len(chosen)), activations.argmax(axis=1)]
         inputs = (kept * scale + offset).reshape(*kept.shape[:-1], *self.input_shape)
+        inputs = inputs.round() if is_counts and reduce != "mean" else inputs
         return Optima(inputs, activations, _agreement(optima)) if report else inputs
 
     @functools.cached_property
@@ -379,6 +383,16 @@ class FeatureVisualizer:
             if top_k is not None and top_k < len(kernel):
                 np.put_along_axis(kernel, np.argpartition(-np.abs(kernel), top_k, axis=0)[top_k:], 0, axis=0)
         return functools.reduce(lambda upper, lower: lower @ upper, reversed(kernels)).T.reshape(-1, *self.input_shape)
+
+    def top_words(self, layer: int | str, vocabulary: Any, units: Indices = None, count: int = 10) -> np.ndarray:
+        """The names of the features with the largest weights in `combine`, strongest first, as (units, count)."""
+        names = np.asarray(vocabulary)
+        if names.shape != (self._width,):
+            raise ValueError(
+                f"`vocabulary` needs a name for each of {self._width} features. Received: shape {names.shape}"
+            )
+        weights = self.combine(layer, units, None).reshape(-1, self._width)
+        return names[np.argsort(-weights, axis=1)[:, : settings.check_count("count", count)]]
 
     # The data.
 

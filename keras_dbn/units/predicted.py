@@ -1,0 +1,169 @@
+"""Units for wide, sparse rows: word counts and ratings.
+
+Hidden units see a row scaled by its own length, so these types predict features but define no energy.
+"""
+
+import abc
+from typing import ClassVar, NoReturn
+
+import numpy as np
+from keras import ops
+
+from keras_dbn import settings
+from keras_dbn.backend import Tensor
+from keras_dbn.backend.noise import Noise
+from keras_dbn.data.survey import Survey
+from keras_dbn.units.base import Parameter, Units
+
+_DOCUMENT_LENGTH = 4.0
+_RATING_GAIN = 3.0
+# How many average ratings are added to a user's or an item's own.
+_USER_PRIOR, _ITEM_PRIOR = 5.0, 4.0
+
+
+class Predicted(Units, abc.ABC):
+    """Base class of types that leave out what is unknown, and learn only by predicting."""
+
+    bounds = (0.0, 1.0)
+    generates = False
+    filling_steps = 1
+
+    def _refuse(self) -> NoReturn:
+        raise ValueError(f"{self} units predict features, but have no energy and cannot draw whole rows.")
+
+    def sample(self, field: Tensor, noise: Noise) -> Tensor:
+        self._refuse()
+
+    def log_normalizer(self, field: Tensor) -> Tensor:
+        self._refuse()
+
+    def field_for(self, mean: Tensor) -> Tensor:
+        self._refuse()
+
+    def known_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        v = self.standardize(x)
+        return v, ops.ones_like(v) > 0
+
+    def masked(self, x: Tensor, v: Tensor, kept: Tensor) -> Tensor:
+        return self.standardize(ops.where(kept > 0, x, np.nan))
+
+    def mismatch(self, x: Tensor, field: Tensor) -> Tensor:
+        return self.loss(x, field)
+
+    def nearest_valid(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return ops.where(ops.abs(x) > 1e12, 1e12 * ops.sign(x), x), ops.zeros_like(x)
+
+    def data_bounds(self) -> None:
+        return None
+
+    def fence(self, survey: Survey) -> None:
+        return None
+
+
+@settings.register
+class Counts(Predicted):
+    """Words of a document, each a draw from one softmax (the replicated softmax of Salakhutdinov and Hinton 2009).
+
+    The mean is each word's probability. `weight`, a word's inverse document frequency, is its part in the loss.
+    """
+
+    parameters: ClassVar[tuple[Parameter, ...]] = (Parameter("weight", 1),)
+    masking_rate = 0.5
+
+    def _damped(self, x: Tensor) -> Tensor:
+        return ops.log1p(ops.where(x >= 0, x, 0.0))
+
+    def standardize(self, x: Tensor) -> Tensor:
+        z = self._damped(x)
+        return _DOCUMENT_LENGTH * z * ops.rsqrt(ops.sum(z * z, axis=-1, keepdims=True) + 1e-6)
+
+    def target(self, x: Tensor) -> Tensor:
+        return self._damped(x) * self.values["weight"]
+
+    def mean(self, field: Tensor) -> Tensor:
+        return ops.softmax(field)
+
+    def loss(self, x: Tensor, field: Tensor) -> Tensor:
+        # Weighting the softmax as the counts are leaves `mean` an estimate for the plain ones.
+        return -x * ops.log_softmax(field + ops.log(self.values["weight"]))
+
+    def mismatch(self, x: Tensor, field: Tensor) -> Tensor:
+        """For each word of the document, so that a long one is not unusual as such."""
+        return ops.divide_no_nan(self.loss(x, field), ops.sum(x, axis=-1, keepdims=True))
+
+    def sized(self, output: Tensor, x: Tensor) -> Tensor:
+        length = ops.sum(ops.where(x >= 0, x, 0.0), axis=-1, keepdims=True)
+        return output * ops.divide_no_nan(length, ops.sum(output, axis=-1, keepdims=True))
+
+    def start(self, survey: Survey) -> dict[str, Tensor]:
+        rarity = np.log((survey.num_rows + 2) / (survey.num_rows * survey.nonzero + 1))
+        totals = survey.mean * survey.num_rows + 0.5
+        return {"weight": rarity / np.average(rarity, weights=totals), "bias": np.log(totals / totals.mean())}
+
+    def check_range(self, low: float, high: float) -> None:
+        if low < 0:
+            raise ValueError(f'Counts cannot be negative, but the data goes down to {low:g}. Use `visible="gaussian"`.')
+
+
+@settings.register
+class Ratings(Predicted):
+    """Values on one scale, most of them unknown.
+
+    Each feature has two units: how far it lies from what its `offset` and the row's own level suggest, and whether it
+    is known. A last unit holds that level, and its field is added to every prediction.
+    """
+
+    parameters: ClassVar[tuple[Parameter, ...]] = tuple(
+        Parameter(*one) for one in [("offset", 0), ("scale", 1), ("lowest", -1e30), ("highest", 1e30)]
+    )
+    absent = np.nan
+    masking_rate = 0.25
+
+    def state_features(self, features: int) -> np.ndarray:
+        return np.r_[np.arange(features), np.arange(features), 0]
+
+    def state_places(self, places: np.ndarray, features: int) -> np.ndarray:
+        return np.column_stack([places, places + features, np.full(len(places), 2 * features)])
+
+    def _own(self, name: str) -> Tensor:
+        return self.values[name][..., : self.values[name].shape[-1] // 2]
+
+    def target(self, x: Tensor) -> Tensor:
+        return (x - self._own("offset")) / self._own("scale")
+
+    def standardize(self, x: Tensor) -> Tensor:
+        is_gap = ops.isnan(x)
+        known, residual = 1 - ops.cast(is_gap, x.dtype), self.target(ops.where(is_gap, self._own("offset"), x))
+        count = ops.sum(known, axis=-1, keepdims=True)
+        level = ops.sum(residual, axis=-1, keepdims=True) / (count + _USER_PRIOR)
+        known = known * _RATING_GAIN * ops.rsqrt(count + 2 * _USER_PRIOR)
+        return ops.concatenate([(residual - level) * known, known, _RATING_GAIN * level], axis=-1)
+
+    def mean(self, field: Tensor) -> Tensor:
+        """Without the bias, which would fit a rare item's few ratings exactly. `offset` does its job."""
+        return field - self.values["bias"] * (np.arange(field.shape[-1]) < field.shape[-1] - 1).astype(ops.dtype(field))
+
+    def _predicted(self, v: Tensor) -> Tensor:
+        return v[..., : v.shape[-1] // 2] + v[..., -1:]
+
+    def restore(self, v: Tensor) -> Tensor:
+        x = self._predicted(v) * self._own("scale") + self._own("offset")
+        return ops.minimum(ops.maximum(x, self._own("lowest")), self._own("highest"))
+
+    def loss(self, x: Tensor, field: Tensor) -> Tensor:
+        return ops.square(x - self._predicted(self.mean(field))) / 2
+
+    def start(self, survey: Survey) -> dict[str, Tensor]:
+        x, counts = survey.sample.x, survey.known * survey.num_rows
+        middle, known = np.average(survey.mean, weights=counts), ~np.isnan(x)
+        plain = offset = middle + (survey.mean - middle) * counts / (counts + _ITEM_PRIOR)
+        for _ in range(3):  # an item is not better because generous users rated it
+            levels = np.nansum(x - offset, axis=1) / (known.sum(axis=1) + _USER_PRIOR)
+            offset = plain - levels @ known / (known.sum(axis=0) + _ITEM_PRIOR)
+        scale = np.sqrt(np.average(survey.spread**2 + (survey.mean - middle) ** 2, weights=counts)) or 1.0
+        return {
+            "offset": offset[self.state_features(len(offset))],
+            "scale": scale,
+            "lowest": survey.low,
+            "highest": survey.high,
+        }
