@@ -80,9 +80,8 @@ class Machine(NamedTuple):
 
     def data_losses(self, x: Tensor, visible_field: Tensor, observed: Tensor = None) -> Tensor:
         """For each feature; 0 where it is not `observed`."""
-        if observed is None:
-            return self.visible.loss(self.visible.target(x), visible_field)
-        return self.data_losses(ops.where(observed, x, 0.0), visible_field) * ops.cast(observed, x.dtype)
+        losses = self.visible.loss(self.visible.target(x), visible_field)
+        return losses if observed is None else losses * ops.cast(observed, x.dtype)
 
     # Energies.
 

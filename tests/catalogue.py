@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import scipy.sparse
 
 import keras_dbn as kd
 from keras_dbn.units.bins import Bins
@@ -31,6 +32,8 @@ MODELS = {
         CLASSES,
     ),
     "table rbm": (lambda: kd.RBMLayer(4, TABLE, sampler=kd.samplers.Masked(2), seed=0), CODES),
+    "counts autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], visible="counts", seed=0), 2 * BITS),
+    "ratings rbm": (lambda: kd.RBMLayer(4, "ratings", seed=0), REALS),
     "denoising": (lambda: kd.DenoisingDense(4, kd.corruption.SaltAndPepper(0.2, exact=True), "tanh", seed=0), BITS),
     "tied autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], seed=0), BITS),
     "untied autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], tied=False, seed=0), REALS),
@@ -58,6 +61,10 @@ def hot_loops(name):
         "anomalies": model.anomaly_score(x),
         "maximize": visualizer.maximize(0, restarts=1, steps=40),
     }
+    if not model.input_units.generates:
+        results["stored"] = model.encode(scipy.sparse.csr_array(x.reshape(len(x), -1)))
+        results["gaps"] = model.fit(x, observed=np.arange(4) > 0, verbose=0).history["loss"]
+        return model, results
     if hasattr(model, "sample"):
         results["sample"] = model.sample(8, 40, mean=name != "table rbm")
         results["unit on"] = visualizer.sample(-1, 0, 8, "mean", steps=5)

@@ -180,5 +180,5 @@ def test_fit_trains_or_says_what_to_call(name, x):
         options = {"class_weight": None, "validation_data": x, "validation_freq": np.int64(2)}
         history = model.fit(x, epochs=4, verbose=0, **options).history
         # Masked prediction hides other cells in each epoch, and the same ones in each validation.
-        losses = history["val_loss" if name == "table rbm" else "loss"]
+        losses = history["val_loss" if name in ("table rbm", "ratings rbm") else "loss"]
         assert (len(history["val_loss"]), losses[-1] < losses[0]) == (2, True)

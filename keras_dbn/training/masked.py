@@ -64,6 +64,7 @@ class MaskedPrediction(Rule):
         rate = ops.power(noise.uniform(x[:, :1]), _SKEW)
         hidden = observed * ops.cast(units.by_group(noise.uniform(x)) < rate, x.dtype)
         v, up, down = Stack([machine]).mean_field(*units.known_states(ops.where(hidden > 0, np.nan, x)), self.k)
-        surprise = units.surprise(units.target(ops.where(observed > 0, x, 0.0)), down.fields[0])
+        surprise = units.surprise(units.target(x), down.fields[0])
         losses = (_SKEW + 1) * ops.sum(hidden * surprise, axis=1)
-        return Measurement(ops.where(hidden > 0, x, down.output), down.output, {"loss": losses}), v, up.fields[0]
+        output = units.sized(down.output, x)
+        return Measurement(ops.where(hidden > 0, x, output), output, {"loss": losses}), v, up.fields[0]

@@ -56,13 +56,13 @@ class Reconstruction(Rule):
         if self.loss is None:
             observed = None if batch.observed is None else ops.logical_not(ops.isnan(batch.clean))
             return ops.sum(first.data_losses(batch.clean, down.fields[0], observed), axis=1)
-        return self.loss(_target(batch, down), down.output)
+        return self.loss(*_compared(first, batch, down))
 
     def _measurement(
         self, levels: Sequence[Machine], batch: Batch, up: Pass, down: Pass, losses: Tensor
     ) -> Measurement:
         penalty = self._logged_penalty(_activities(levels, up, down), batch.weight)
-        return Measurement(_target(batch, down), down.output, {"loss": losses + penalty})
+        return Measurement(*_compared(levels[0], batch, down), {"loss": losses + penalty})
 
 
 def _states(stack: Stack, batch: Batch) -> Tensor:
@@ -72,11 +72,12 @@ def _states(stack: Stack, batch: Batch) -> Tensor:
     )
 
 
-def _target(batch: Batch, down: Pass) -> Tensor:
-    """Whatever stands in a gap is right."""
+def _compared(first: Machine, batch: Batch, down: Pass) -> tuple[Tensor, Tensor]:
+    """Target and output. Whatever stands in a gap is right."""
+    output = first.visible.sized(down.output, batch.x)
     if batch.observed is None:
-        return batch.clean
-    return ops.where(ops.isnan(batch.clean), ops.stop_gradient(down.output), batch.clean)
+        return batch.clean, output
+    return ops.where(ops.isnan(batch.clean), ops.stop_gradient(output), batch.clean), output
 
 
 def _activities(levels: Sequence[Machine], up: Pass, down: Pass) -> list[Tensor]:

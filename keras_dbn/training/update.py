@@ -24,6 +24,8 @@ def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centere
         if centered and len(gradients) == len(learned) and level.bias_constraint is None:
             gradients = _centered(level._machine(), gradients, *means)
             shifted.append((level, means, _shifts(level._machine(), *means)))
+        if not level.visible.learns_bias and "visible_bias" in gradients:
+            gradients["visible_bias"] *= 0
         pairs += [(optimizer.scale_loss(gradient), learned[name]) for name, gradient in gradients.items()]
     if getattr(optimizer, "kernel_decay", 0):
         rate = ops.cast(optimizer.learning_rate, "float32") * ops.cast(optimizer.pace, "float32") * extra_decay

@@ -40,6 +40,8 @@ class Units(settings.Component, abc.ABC):
     """False for a visible type that only predicts features."""
     filling_steps: ClassVar[int] = 3
     """Mean-field steps to fill a gap, unless the model has learned with another number."""
+    learns_bias: ClassVar[bool] = True
+    """If not, the bias only follows the kernel in a centered update."""
     absent: ClassVar[float] = 0.0
     """What a sparse matrix means where it stores nothing."""
     masking_rate: ClassVar[float] = 0.0
@@ -131,20 +133,19 @@ class Units(settings.Component, abc.ABC):
 
     def squared_error(self, x: Tensor, output: Tensor) -> Tensor:
         """For each feature, between two rows of data."""
-        return ops.square(x - self.sized(output, x))
+        return ops.square(x - output)
 
     def sized(self, output: Tensor, x: Tensor) -> Tensor:
         """A reconstruction of `x`, with whatever the states leave out put back."""
         return output
 
     def target(self, x: Tensor) -> Tensor:
-        """Data as `loss` and its kin take it."""
-        return self.standardize(x)
+        """Data as `loss` and its kin take it, with something finite for any NaN."""
+        return self.standardize(ops.where(ops.isnan(x), 0.0, x))
 
     def known_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The states of data with NaN for its gaps, and which of them need no filling in."""
-        observed = ops.logical_not(ops.isnan(x))
-        return self.standardize(ops.where(observed, x, 0.0)), self.spread(ops.cast(observed, x.dtype)) > 0
+        return self.target(x), self.spread(ops.cast(ops.isnan(x), x.dtype)) < 1
 
     def masked(self, x: Tensor, v: Tensor, kept: Tensor) -> Tensor:
         """The states `v` of `x`, without the features for which `kept` is 0."""

@@ -117,6 +117,7 @@ class Ratings(Predicted):
         Parameter(*one) for one in [("offset", 0), ("scale", 1), ("lowest", -1e30), ("highest", 1e30)]
     )
     absent = np.nan
+    learns_bias = False  # it would fit a rare item's few ratings exactly, and `offset` does its job
     masking_rate = 0.25
 
     def state_features(self, features: int) -> np.ndarray:
@@ -128,27 +129,45 @@ class Ratings(Predicted):
     def _own(self, name: str) -> Tensor:
         return self.values[name][..., : self.values[name].shape[-1] // 2]
 
-    def target(self, x: Tensor) -> Tensor:
-        return (x - self._own("offset")) / self._own("scale")
+    def _residuals(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Where `x` is known, how far it lies from `offset` there, and each row's sums of those, with the prior."""
+        is_gap = ops.isnan(x)
+        known, residual = (
+            1 - ops.cast(is_gap, x.dtype),
+            ops.where(is_gap, 0.0, x - self._own("offset")) / self._own("scale"),
+        )
+        return (
+            known,
+            residual,
+            ops.sum(known, axis=-1, keepdims=True) + _USER_PRIOR,
+            ops.sum(residual, axis=-1, keepdims=True),
+        )
 
     def standardize(self, x: Tensor) -> Tensor:
-        is_gap = ops.isnan(x)
-        known, residual = 1 - ops.cast(is_gap, x.dtype), self.target(ops.where(is_gap, self._own("offset"), x))
-        count = ops.sum(known, axis=-1, keepdims=True)
-        level = ops.sum(residual, axis=-1, keepdims=True) / (count + _USER_PRIOR)
-        known = known * _RATING_GAIN * ops.rsqrt(count + 2 * _USER_PRIOR)
-        return ops.concatenate([(residual - level) * known, known, _RATING_GAIN * level], axis=-1)
+        known, residual, count, total = self._residuals(x)
+        known = known * _RATING_GAIN * ops.rsqrt(count + _USER_PRIOR)
+        return ops.concatenate([(residual - total / count) * known, known, total / count], axis=-1)
+
+    def target(self, x: Tensor) -> Tensor:
+        """What the level of the row's other values leaves to be predicted."""
+        known, residual, count, total = self._residuals(x)
+        return residual - (total - residual) / (count - known)
+
+    def sized(self, output: Tensor, x: Tensor) -> Tensor:
+        _, _, count, total = self._residuals(x)
+        return self._clipped(output + self._own("scale") * total / count)
 
     def mean(self, field: Tensor) -> Tensor:
-        """Without the bias, which would fit a rare item's few ratings exactly. `offset` does its job."""
-        return field - self.values["bias"] * (np.arange(field.shape[-1]) < field.shape[-1] - 1).astype(ops.dtype(field))
+        return field
 
     def _predicted(self, v: Tensor) -> Tensor:
         return v[..., : v.shape[-1] // 2] + v[..., -1:]
 
-    def restore(self, v: Tensor) -> Tensor:
-        x = self._predicted(v) * self._own("scale") + self._own("offset")
+    def _clipped(self, x: Tensor) -> Tensor:
         return ops.minimum(ops.maximum(x, self._own("lowest")), self._own("highest"))
+
+    def restore(self, v: Tensor) -> Tensor:
+        return self._clipped(self._predicted(v) * self._own("scale") + self._own("offset"))
 
     def loss(self, x: Tensor, field: Tensor) -> Tensor:
         return ops.square(x - self._predicted(self.mean(field))) / 2

@@ -57,7 +57,7 @@ if __name__ == "__main__":
     print("Rank and penalties, chosen on validation ratings:", best)
     for seed in options.seeds:
         train, validation, test = splits(options.data, seed)
-        train, rbm, start = train + validation, kd.RBMLayer(64, seed=seed), time.perf_counter()
+        train, rbm, start = train + validation, kd.RBMLayer(32, seed=seed), time.perf_counter()
         rbm.fit(train, observed="stored", epochs="auto", verbose=0)
         ours, seconds = rmse(rbm.impute(train), test), time.perf_counter() - start
         plain = rmse(np.full(train.shape, train.data.mean()), test)
