@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--data",
         default="digits",
-        help="a TensorFlow Datasets name, an .npy or .npz file, a table, or a folder of images (default: bundled digits)",
+        help="a TensorFlow Datasets name, an .npy or .npz file, a table or an image folder (default: bundled digits)",
     )
     parser.add_argument("--layers", nargs="+", metavar="WIDTH", help="as 1000 500 250 30 (default: to suit the data)")
     parser.add_argument("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from PIL import Image
 from sklearn.decomposition import PCA
-from support import only_on
+from support import only_on, people
 
 ROOT = Path(__file__).parent.parent
 TINY = "--epochs 1 --layers 8 6 2 --pretrain-epochs 1"
@@ -25,7 +26,6 @@ EXAMPLES = [
     ("look_inside", "--epochs 1 --layers 8 4 --patches 300 --patch-size 4", "nine restarts"),
     ("scikit_learn_digits", "--epochs 1 --units 8", "RBMTransformer: test accuracy"),
 ]
-pytestmark = [only_on("tensorflow")]
 
 
 def test_every_example_is_listed():
@@ -33,6 +33,7 @@ def test_every_example_is_listed():
 
 
 @pytest.mark.slow
+@only_on("tensorflow")
 @pytest.mark.parametrize(("name", "arguments", "expected"), EXAMPLES)
 def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -45,6 +46,7 @@ def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     assert bool(list(tmp_path.glob("*.png"))) == ("savefig" in source)
 
 
+@only_on("tensorflow")
 @pytest.mark.parametrize("page", ["README.md", pytest.param("docs/guide.md", marks=pytest.mark.slow)])
 def test_page(page, tmp_path, monkeypatch):
     import tensorflow as tf
@@ -71,6 +73,23 @@ def test_page(page, tmp_path, monkeypatch):
         np.testing.assert_array_equal(names["means"][known], names["bits"][:5][known])
         assert abs(names["samples"].mean(axis=0) - names["bits"].mean(axis=0)).mean() < 0.08
         assert names["pipeline"].score(test, data.y_test) > 0.9
+
+
+@only_on("torch")  # the one that does not compile each of these models
+@pytest.mark.parametrize("page", ["tables.md", "documents.md"])
+def test_job_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, frame = np.random.default_rng(0), people(100)
+    frame.mask(rng.random(frame.shape) < 0.1).to_csv("people.csv", index=False)
+    Path("family.fasta").write_text("".join(f">{n}\n{''.join(rng.choice(list('ACDEF-'), 6))}\n" for n in range(40)))
+    counts = scipy.sparse.csr_array(rng.poisson(0.15, (40, 60)))
+    names = {"counts": counts, "ratings": counts * 1.5, "vocabulary": np.arange(60)}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        exec(block.replace('"auto"', "1"), names)
+    if page == "tables.md":
+        assert (names["whole"]["age"].notna().all(), set(names["in_oslo"]["city"])) == (True, {"Oslo"})
+    else:
+        assert (names["strengths"].shape, names["best"].shape, names["words"].shape) == ((6, 6), (40, 10), (5, 10))
 
 
 def test_links_and_pictures_exist():

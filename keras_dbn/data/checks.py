@@ -24,9 +24,7 @@ def as_array(x: Any, name: str = "x") -> Any:
         x = as_pandas(x)
         text = [str(column) for column, dtype in x.dtypes.items() if dtype.kind not in "biuf"]
         if text:
-            raise ValueError(
-                f"`{name}` has columns that are not numbers: {text}. Only a model that was first fitted on such a frame takes them."
-            )
+            raise ValueError(f"`{name}` has columns that are not numbers: {text}. Fit a new model on this frame.")
         x = x.to_numpy(dtype="float64", na_value=np.nan)
     elif np.ma.isMaskedArray(x):
         x = np.ma.filled(x.astype("float64"), np.nan)

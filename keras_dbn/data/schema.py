@@ -153,7 +153,7 @@ def _merged_in_polars(frame: Any, cells: pd.Series, keep: np.ndarray) -> Any:
     """Known cells come from Polars itself, since large integers beside gaps would not survive pandas."""
     import polars
 
-    old, new = frame[cells.name], polars.from_pandas(cells)
+    old, new = frame[cells.name], polars.Series(polars.from_pandas(cells))
     if old.null_count() < len(old):
         new = old.zip_with(polars.Series(keep), new.cast(old.dtype))
     return frame.with_columns(new.alias(old.name))

@@ -25,7 +25,7 @@ def dense(x: Any, absent: float, dtype: Any) -> np.ndarray:
 
 
 def packed(x: Any, dtype: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Row numbers, and those rows' columns and values padded with NaN. Rows of like length go together, in few shapes."""
+    """Row numbers, and those rows' columns and values, padded with NaN to one of a few shapes."""
     lengths = np.diff(x.indptr)
     widths = 2 ** np.ceil(np.log2(np.maximum(lengths, 32))).astype(int)
     for width in np.unique(widths):

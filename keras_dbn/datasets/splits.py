@@ -15,7 +15,7 @@ _TEST_SHARE = 0.15
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """Training and test rows as float32 or as frames, with labels if there are any. Images were divided by `divisor`."""
+    """Training and test rows as float32 or frames, with any labels. Images were divided by `divisor`."""
 
     x_train: Any
     x_test: Any

@@ -80,7 +80,7 @@ def read_sheet(path: Path, separator: str | None, decimal: str | None, header: b
     frame = pd.DataFrame({name: _typed(cells[name], marks[name], decimal) for name in names})
     is_ascii = all(text.isascii() for name in names for text in (name, "".join(cells[name].unique())))
     # Excel reads other letters rightly only after a byte-order mark.
-    return Sheet(frame, cells, separator, decimal, header, "utf-8" if is_ascii else encoding)
+    return Sheet(frame, cells, separator, decimal, bool(header), "utf-8" if is_ascii else encoding)
 
 
 def _cells(path: Path, separator: str | None, encoding: str) -> tuple[pd.DataFrame, str]:

@@ -33,8 +33,9 @@ def write_table(frame: pd.DataFrame, path: Path, like: Sheet, keeps_rows: bool =
             frame.to_parquet(scratch)
         return
     cells = pd.DataFrame({name: _text(frame[name], like.decimal) for name in frame})
-    for name in like.cells if keeps_rows and like.cells is not None else ():
-        cells[name] = cells[name].where(like.frame[name].isna() & frame[name].notna(), like.cells[name])
+    if keeps_rows and like.cells is not None:
+        for name in like.cells:
+            cells[name] = cells[name].where(like.frame[name].isna() & frame[name].notna(), like.cells[name])
 
     def guarded(text: pd.Series) -> pd.Series:
         return text.mask(text.str.match(FORMULA), "'" + text)

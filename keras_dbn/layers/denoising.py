@@ -30,7 +30,8 @@ class DenoisingDense(Pretrainable):
         sparsity_cost: How hard units are pushed towards that target.
         seed: Fixes the starting weights, the shuffling and the noise.
         **kwargs: `centered=False` to step along the plain gradient, not the one around the units' means;
-            `columns` as in `RBMLayer`; `kernel_initializer`, `kernel_regularizer`, `kernel_constraint` and the same three for `bias_`;
+            `columns` as in `RBMLayer`;
+            `kernel_initializer`, `kernel_regularizer`, `kernel_constraint` and the same three for `bias_`;
             and Keras's `activity_regularizer`, `name`, `dtype` and `trainable`.
     """
 

@@ -47,12 +47,12 @@ def impute(rbm: Any, given: Any, observed: Any, rows: Rows, draws: int | None, s
 
 
 def sample_given(rbm: Any, given: Any, count: int, steps: int, key: np.ndarray) -> Any:
-    layout, fixed = rbm._layout(), {}
+    layout, fixed = rbm._layout(), given if isinstance(given, Mapping) else {}
     if isinstance(given, Mapping):
         names = layout.schema.names if layout.schema else []
         if unknown := [name for name in given if name not in names]:
             raise ValueError(f"`given` names {unknown}, but the model's columns are {names}.")
-        fixed, frame = given, pd.DataFrame({name: [given.get(name)] for name in names})
+        frame = pd.DataFrame({name: [given.get(name)] for name in names})
         for column in layout.schema.used:
             if column.classes and column.encode(frame[column.name])[0] < 0:
                 raise ValueError(

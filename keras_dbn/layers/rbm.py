@@ -44,11 +44,12 @@ class RBMLayer(Pretrainable):
 
     Args:
         units: The number of hidden units.
-        visible: "bernoulli", "gaussian", "spin", "table", "counts", "ratings" or an object from `keras_dbn.units`. "auto" is replaced by what
-            suits the data of the first `fit`; by "bernoulli" if the layer is built before that.
-        hidden: Any of those types, or "relu".
-        sampler: "auto", "cd", "pcd", "pt", "masked" or an object from `keras_dbn.samplers`. By default "auto", which is PCD
-            that turns to tempering if it must, and becomes "masked" for a table; or "cd" with `corruption`.
+        visible: "bernoulli", "gaussian", "spin", "table", "counts", "ratings" or an object from `keras_dbn.units`.
+            "auto" is replaced by what suits the data of the first `fit`; by "bernoulli" if the layer is built first.
+        hidden: "bernoulli", "gaussian", "spin", "relu" or an object.
+        sampler: "auto", "cd", "pcd", "pt", "masked" or an object from `keras_dbn.samplers`. By default "cd" with
+            `corruption`, and otherwise "auto". That is PCD that turns to tempering if it must, and is replaced by
+            "masked" for tables, counts and data that is mostly unknown.
         centered: Take the gradient around the units' running means. The saved parameters mean the same.
         corruption: If given, CD chains start from corrupted rows, so the model learns to lead them back to clean ones.
         sparsity: A target for the mean activity of each Bernoulli hidden unit.
@@ -56,7 +57,8 @@ class RBMLayer(Pretrainable):
         learn_variance: Whether Gaussian visible units learn their noise level, or keep the data's spread.
         seed: Fixes the starting weights, the shuffling, the training noise and the sequence of samples.
         **kwargs: `columns`, a dictionary that sets the kind of a frame's columns: "number", "date", "category",
-            "ordered" or "ignored". `kernel_initializer`, `kernel_regularizer`, `kernel_constraint`, the same three for `bias_`,
+            "ordered" or "ignored".
+            `kernel_initializer`, `kernel_regularizer`, `kernel_constraint`, the same three for `bias_`,
             and Keras's `activity_regularizer`, `name`, `dtype` and `trainable`. With no `bias_initializer`, the
             first `fit` starts the visible bias at the data's base rates.
     """
@@ -222,7 +224,8 @@ class RBMLayer(Pretrainable):
         """Hidden states to sample from: the training chains, which have mixed already, if any."""
         if not self._has_chains():
             return chains.from_base_rates(self._generator(), count, key)
-        return pad(backend.to_numpy(self._rule().sampler.positions(self._trainer.state.values())), count)
+        rule: Any = self._rule()
+        return pad(backend.to_numpy(rule.sampler.positions(self._trainer.state.values())), count)
 
     def _sampling_key(self, seed: int | None) -> np.ndarray:
         self._require_built()

@@ -77,7 +77,7 @@ class Inference:
     def read(
         self, x: Any, part: str = "encode", strict: bool = False, observed: Any = None, whole: bool = False
     ) -> Rows:
-        """Any supported data as rows that have been checked against the model. NaN is a gap, unless they must be `whole`."""
+        """Any data as rows that have been checked against the model. NaN is a gap, unless they must be `whole`."""
         model, whole = self._model, whole or part == "decode"
         if not model.built and part != "decode":
             x = Reader(model.variable_dtype).read(x, observed=observed)

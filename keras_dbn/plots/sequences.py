@@ -45,7 +45,7 @@ def statistics(real: Any, synthetic: Any, *, sample_weight: Any = None, title: s
 
 @literal_text
 def letters(effects: pd.DataFrame, *, title: str | None = None) -> "Figure":
-    """Each unit of `FeatureVisualizer.responses` as a logo: letters above the line excite it, and those below inhibit."""
+    """Each unit of `FeatureVisualizer.responses` as a logo: letters above the line excite it."""
     from matplotlib.collections import PathCollection
     from matplotlib.textpath import TextPath
     from matplotlib.transforms import Bbox, BboxTransform

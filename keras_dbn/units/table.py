@@ -193,7 +193,7 @@ class Table(Units):
 
     def probabilities(self, v: np.ndarray) -> list[np.ndarray]:
         """For each column, those of its knots under the states `v`."""
-        found = {}
+        found: dict[int, np.ndarray] = {}
         for block, p in zip(_blocks(self.columns), self._each(_Block.probabilities, ops.array(v)), strict=True):
             found |= dict(zip(block.features.tolist(), backend.to_numpy(p).clip(0, 1).swapaxes(0, 1), strict=True))
         return [found[feature][:, : len(column.knots)] for feature, column in enumerate(self.columns)]

@@ -83,9 +83,8 @@ def large(data, options):
     for name, job in {"One epoch": lambda: rbm.fit(x, verbose=0), "Encoding": lambda: rbm.encode(x)}.items():
         start = time.perf_counter()
         job()
-        print(
-            f"{name}: {time.perf_counter() - start:.1f} s, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB"
-        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        print(f"{name}: {time.perf_counter() - start:.1f} s, peak {peak} MB")
 
 
 SUITES = {suite.__name__: suite for suite in (retrieval, plane, perplexity, large)}

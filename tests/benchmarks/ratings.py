@@ -61,7 +61,5 @@ if __name__ == "__main__":
         rbm.fit(train, observed="stored", epochs="auto", verbose=0)
         ours, seconds = rmse(rbm.impute(train), test), time.perf_counter() - start
         plain = rmse(np.full(train.shape, train.data.mean()), test)
-        print(
-            f"RBM {ours:.4f} in {seconds:.0f} s; factorisation {rmse(factorised(train, *best), test):.4f}; mean {plain:.4f}",
-            flush=True,
-        )
+        peer = rmse(factorised(train, *best), test)
+        print(f"RBM {ours:.4f} in {seconds:.0f} s; factorisation {peer:.4f}; mean {plain:.4f}", flush=True)
