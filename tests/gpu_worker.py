@@ -15,18 +15,20 @@ def two_devices():
     return tf
 
 
-def audit(name):
+def audit(*names):
     import catalogue
     import gpu_audit
 
     from keras_dbn.backend import backend
 
     backend.on_accelerator = lambda: True
-    with gpu_audit.audited(keras.backend.backend(), pytest.MonkeyPatch()) as programs:
-        results = catalogue.hot_loops(name)[1]
-    assert len(programs) >= len(results), programs
-    assert not any(programs), set().union(*programs)
-    assert all(np.isfinite(result).all() for result in results.values())
+    for number, name in enumerate(names):
+        with gpu_audit.audited(keras.backend.backend(), pytest.MonkeyPatch()) as programs:
+            results = catalogue.hot_loops(name)[1]
+        # Later models may reuse the chains of earlier ones, but never their own four programs.
+        assert len(programs) >= (4 if number else len(results)), (name, programs)
+        assert not any(programs), (name, set().union(*programs))
+        assert all(np.isfinite(result).all() for result in results.values()), name
 
 
 def main_job(out):

@@ -21,10 +21,10 @@ def _accelerator(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", catalogue.MODELS)
-def test_every_hot_loop_can_stay_on_the_device(name):
+@pytest.mark.parametrize("part", range(2))
+def test_every_hot_loop_can_stay_on_the_device(part):
     """In a process of its own, since compiled programs remember whether they were for an accelerator."""
-    run_python(HERE / "gpu_worker.py", "audit", name)
+    run_python(HERE / "gpu_worker.py", "audit", *list(catalogue.MODELS)[part::2])
 
 
 @pytest.mark.slow

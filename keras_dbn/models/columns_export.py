@@ -1,6 +1,7 @@
 """A SavedModel that takes a table's named columns."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,14 @@ from keras_dbn.data.schema import Schema
 
 def _is_text(column: Column) -> bool:
     return any(isinstance(label, str) for label in column.classes)
+
+
+def _signature_names(names: list[str]) -> list[str]:
+    """TensorFlow's allow only some characters."""
+    plain = [re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") for name in names]
+    return [
+        name if name and plain.count(name) == 1 else f"{name or 'column'}_{place}" for place, name in enumerate(plain)
+    ]
 
 
 def wrap(source: str, schema: Schema, parts: dict[str, str], target: str | os.PathLike[str]) -> None:
@@ -53,12 +62,13 @@ def wrap(source: str, schema: Schema, parts: dict[str, str], target: str | os.Pa
                 return result
             found = list(map(decoded, schema.used, labels, tf.unstack(result, len(names), axis=1)))
             if part == "impute":
-                gaps = tf.unstack(tf.math.is_nan(x), axis=1)
+                gaps = [tf.math.is_nan(encoded(*one, -1.0)) for one in zip(schema.used, labels, cells, strict=True)]
                 found = list(map(tf.where, gaps, found, cells))
             return dict(zip(names, found, strict=True))
 
         kinds = ("string" if _is_text(column) else "float64" for column in schema.used)
-        columns = {name: tf.TensorSpec([None], kind, name) for name, kind in zip(names, kinds, strict=True)}
+        specs = (tf.TensorSpec([None], kind, name) for kind, name in zip(kinds, _signature_names(names), strict=True))
+        columns = dict(zip(names, specs, strict=True))
         return tf.function(run, input_signature=[spec if part == "decode" else columns], autograph=False)
 
     for name, part in parts.items():
