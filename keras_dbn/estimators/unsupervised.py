@@ -9,8 +9,11 @@ from keras_dbn import settings
 from keras_dbn.data.schema import Schema, as_pandas, is_frame
 from keras_dbn.estimators.base import TableEstimator
 from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.samplers import Masked
+from keras_dbn.units import Table
 
 _SCORED_ROWS = 256
+_GAUSSIAN_STEPS = 8
 
 
 def _scores(model: RBMLayer, frame: Any) -> np.ndarray:
@@ -22,6 +25,9 @@ def _scores(model: RBMLayer, frame: Any) -> np.ndarray:
 
 class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     """Stands in for `sklearn.impute.IterativeImputer`, and takes mixed frames. The fitted `RBMLayer` is `model_`.
+
+    Gaussian units follow straight-line relations better than knots do. So for a table of numbers alone, the guess is
+    the mean of that model's and `gaussian_model_`'s.
 
     Args:
         n_components: Hidden units.
@@ -46,13 +52,22 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         frame = self._frame(X, reset=True)
         model = RBMLayer(self.n_components, sampler="masked", columns=self._kinds(X), seed=self._seed())
         model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
-        self.model_ = model
+        self.model_, self.gaussian_model_ = model, None
+        if isinstance(model.visible, Table) and all(column.kind == "number" for column in model.schema.used):
+            partner = RBMLayer(self.n_components, "gaussian", sampler=Masked(_GAUSSIAN_STEPS), seed=self._seed())
+            partner.fit(model.schema.encode(frame), observed="nan", epochs=self.epochs, verbose=self._verbosity)
+            self.gaussian_model_ = partner
         return self
 
     def transform(self, X: Any) -> Any:
         """`X` with the best guess in each gap. A frame stays a frame, and a column that `fit` found empty stays so."""
         frame = self._frame(X)
-        filled = self.model_.impute(frame)
+        if self.gaussian_model_ is None:
+            filled = self.model_.impute(frame)
+        else:
+            x = self.model_.schema.encode(frame)
+            guess = (self.model_.impute(x) + self.gaussian_model_.impute(x)) / 2
+            filled = self.model_.schema.filled(frame, guess, ~np.isnan(x))
         return filled if is_frame(X) else filled.to_numpy()
 
 
