@@ -162,6 +162,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
             units = stack.units_for_width(layers[-1] if layers else None, visible, index == len(listed) - 1)
             sampler = samplers.CD(sample_visible=False) if unit_types.get(units[0], "visible").generates else None
             layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stack.dtype_policy(listed))
+            layer._stands_for_a_width = True
         if not isinstance(layer, Pretrainable):
             raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an `RBMLayer` or a `DenoisingDense`.")
         if layer.seed is None and not layer.built:

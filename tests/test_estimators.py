@@ -55,6 +55,12 @@ def test_estimators_take_a_mixed_frame_with_gaps():
     assert detector.predict(whole[:1].assign(income=1e6)) == -1
 
 
+def test_a_regressor_keeps_small_differences_of_a_large_target():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    y = 1.7e9 + 10 * x[:, 0]
+    assert DBNRegressor((16,), pretrain_epochs=0, random_state=0).fit(x, y).score(x, y) > 0.8
+
+
 def test_score_is_the_likelihood(bits):
     short, long = (RBMTransformer(4, n_iter=n, sampler="pcd", random_state=0).fit(bits) for n in (1, 40))
     assert -12 * np.log(2) < short.score(bits) < long.score(bits) - 1 < 0

@@ -1,6 +1,7 @@
 """Frames as people hold them, in and out of every model."""
 
 import datetime
+import decimal
 import functools
 
 import keras
@@ -192,6 +193,30 @@ def test_one_row_and_bad_frames():
             kd.RBMLayer(2, **options).fit(data)
     with pytest.raises(ValueError, match="'age' must hold numbers"):
         rbm.encode(pd.DataFrame({"city": ["Oslo"], "age": ["old"]}))
+
+
+def test_guesses_come_back_as_the_columns_own_objects():
+    numbers = np.arange(30) % 3
+    columns = {
+        "band": pd.cut(numbers, 3),
+        "time": [datetime.time(hour) for hour in numbers],
+        "zip": np.array(["01234", "90210", "10001"])[numbers],
+        "until": np.array(["2024-01-01", "2025-06-30", "9999-12-31"])[numbers],
+        "price": [decimal.Decimal(int(number)) / 4 for number in numbers],
+        "tags": [[number] for number in numbers],
+    }
+    whole, rbm = pd.DataFrame(columns), kd.RBMLayer(2, seed=0)
+    rbm.fit(whole, epochs=0, verbose=0)
+    gappy = whole.mask(np.broadcast_to(np.arange(30)[:, None] == 0, whole.shape))
+    filled = rbm.impute(gappy)
+    assert (filled["band"].dtype, type(filled["time"][0]), pd.isna(filled["tags"][0])) == (
+        whole["band"].dtype,
+        datetime.time,
+        True,
+    )
+    np.testing.assert_array_equal(rbm.encode(whole[1:3].astype({"zip": int})), rbm.encode(whole[1:3]))
+    other = pl.from_pandas(gappy.assign(band=gappy["band"].astype(str)))
+    assert (rbm.impute(other).schema, rbm.impute(other)["price"].null_count()) == (other.schema, 0)
 
 
 def test_timestamps_a_minute_apart_stay_apart():

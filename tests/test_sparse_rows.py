@@ -62,6 +62,13 @@ def test_counts_are_found_and_predicted_as_the_equations_say():
             call()
 
 
+def test_a_sampler_that_the_user_chose_is_kept():
+    x, rbm = documents(60)[0], kd.RBMLayer(2, sampler="cd")
+    rbm.fit(x, epochs=0, verbose=0)
+    assert (rbm.visible, rbm.sampler) == (kd.units.Gaussian(), kd.samplers.CD())
+    assert kd.greedy_pretrain([2], x, 0, verbose=0).input_units == kd.units.Counts()
+
+
 def test_top_words_and_optima_belong_to_one_topic():
     visualizer = kd.FeatureVisualizer(topic_model(), documents()[0])
     strongest = int(np.abs(topic_model().get_weights()[0]).sum(axis=0).argmax())
@@ -109,6 +116,16 @@ def test_a_stored_zero_is_known_and_a_second_value_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             kd.RBMLayer(2).fit(given, observed="stored")
+
+
+def test_a_model_remembers_that_only_stored_entries_are_known(tmp_path):
+    known, rbm = ratings()[1][:40, :20], kd.RBMLayer(2, seed=0)
+    rbm.fit(known.todok(), observed="stored", epochs=0, verbose=0)
+    rbm.save(tmp_path / "model.keras")
+    gappy = np.where(known.toarray() > 0, known.toarray(), np.nan)
+    np.testing.assert_allclose(
+        keras.saving.load_model(tmp_path / "model.keras").encode(known), rbm.encode(gappy), atol=1e-6
+    )
 
 
 def test_one_hot_ratings_learn_too():

@@ -73,4 +73,29 @@ def test_load_takes_a_table_of_numbers_as_arrays_and_any_other_as_frames(tmp_pat
     np.testing.assert_array_equal(data.x_train, np.column_stack([data.train_rows + 0.5, -data.train_rows]))
     (tmp_path / "mixed.csv").write_text(CLEAN)
     data = datasets.load(tmp_path / "mixed.csv")
-    pd.testing.assert_frame_equal(pd.concat([data.x_train, data.x_test]).sort_index(), read(tmp_path, CLEAN))
+    pd.testing.assert_frame_equal(
+        pd.concat([data.x_train, data.x_test]).sort_index(), datasets.read_table(tmp_path / "mixed.csv")
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,,\n2,3,4\n5,6,7\n", {"column_0": [1, 2, 5], "column_1": [0, 3, 6], "column_2": [0, 4, 7]}),
+        ("a,b\n1,2,\n3,4,\n", {"a": [1, 3], "b": [2, 4]}),
+        ("a,b\nx,1,2\ny,3,4\n", {"column_0": ["x", "y"], "a": [1, 3], "b": [2, 4]}),
+        (",a\n0,5\n1,6\n", {"column_0": [0, 1], "a": [5, 6]}),
+        ("Sales, 2024\na,b,c\n1,2,3\n4,5,6\n", {"a": [1, 4], "b": [2, 5], "c": [3, 6]}),
+        (
+            "land,2020,2021\nNA,1,2\nDE,3,4\nUS,5,6\n",
+            {"land": ["NA", "DE", "US"], "2020": [1, 3, 5], "2021": [2, 4, 6]},
+        ),
+        ("id,a\n1234567890123456789,1\n,2\n", {"id": [1234567890123456789, 0], "a": [1, 2]}),
+    ],
+)
+def test_no_row_name_or_digit_is_lost(tmp_path, text, expected):
+    (tmp_path / "table.csv").write_text(text)
+    frame = datasets.read_table(tmp_path / "table.csv")
+    frame.to_parquet(tmp_path / "copy.parquet")
+    for found in (frame, datasets.read_table(tmp_path / "copy.parquet")):
+        assert {name: [0 if pd.isna(cell) else cell for cell in found[name]] for name in found} == expected

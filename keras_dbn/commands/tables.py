@@ -67,6 +67,9 @@ def run(options: argparse.Namespace) -> None:
     frame, kinds = sheet.frame, dict(options.column)
     if options.model:
         model = _loaded(options.model, options.job)
+        for label, column in zip(model.schema.labels_in(frame), model.schema.used, strict=True):
+            if sheet.cells is not None and any(isinstance(one, str) for one in column.classes):  # such as postcodes
+                frame[label] = sheet.cells[label].where(frame[label].notna())
         hidden = _hidden_cells(model, frame, options.seed)
     else:
         model, hidden = _trained(frame, kinds, options)

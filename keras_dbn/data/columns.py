@@ -14,7 +14,7 @@ KINDS = get_args(Kind)
 
 _FEWEST_TO_TELL = 12
 _MOST_DECIMALS = 6
-_EPOCH, _SECOND = pd.Timestamp(0), pd.Timedelta(seconds=1)
+_EPOCH, _SECOND = pd.Timestamp(0).as_unit("us"), pd.Timedelta(seconds=1).as_unit("us")
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%b %d, %Y")
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", "T%H:%M:%S", "T%H:%M:%SZ", "T%H:%M:%S.%f", "T%H:%M:%S.%fZ")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key))$|[a-z]I[Dd]$|^Unnamed: \d+$")
@@ -40,9 +40,9 @@ class Column(settings.Component):
     def of(cls, cells: pd.Series, kind: Kind | None = None, may_be_id: bool = True) -> "Column":
         """Of the `kind` that is given, or else the one that the cells show."""
         name: Any = int(cells.name) if isinstance(cells.name, int | np.integer) else str(cells.name)
-        known = _known(cells)
-        if known.empty or kind == "ignored":
+        if kind == "ignored" or not all(map(pd.api.types.is_hashable, cells.dropna()[:100])) or _known(cells).empty:
             return cls(name, "ignored")
+        known = _known(cells)
         dtype = "date" if pd.api.types.infer_dtype(known) == "date" else str(known.dtype)
         date_format = _date_format(known) if kind in (None, "date") else ""
         kind = kind or ("date" if date_format or dtype == "date" else _kind(known, may_be_id))
@@ -74,8 +74,10 @@ class Column(settings.Component):
         known, values = _known(cells), np.full(len(cells), np.nan)
         if self.classes:
             codes, labels = pd.factorize(known)
-            places = {label: place for place, label in enumerate(self.classes)}
-            values[known.index] = np.array([places.get(_plain(label), -1) for label in labels], float)[codes]
+            # One file may hold as numbers the codes that another holds as text.
+            places = {key(label): place for key in (_spelled, _plain) for place, label in enumerate(self.classes)}
+            found = [places.get(_plain(label), places.get(_spelled(label), -1)) for label in labels]
+            values[known.index] = np.array(found, float)[codes]
             return values
         try:
             values[known.index] = (self._seconds(known) if self.kind == "date" else pd.to_numeric(known)).to_numpy(
@@ -102,7 +104,7 @@ class Column(settings.Component):
             return cells if self.dtype == "category" else cells.astype(object).astype(self.dtype)
         if self.kind == "number":
             return pd.Series(values).astype(self.dtype if self.dtype not in ("category", "object", "str") else float)
-        cells = pd.Series(pd.to_timedelta(np.round(values * 1e6), "us"))
+        cells = pd.Series(np.round(values * 1e6).astype("int64").astype("timedelta64[us]"))
         if self.dtype.startswith(("timedelta", "duration")):
             return cells.astype(self.dtype)
         cells = cells + _EPOCH
@@ -116,6 +118,7 @@ class Column(settings.Component):
 def _known(cells: pd.Series) -> pd.Series:
     """Without gaps, and with a type that fits what is left."""
     known = cells.dropna()
+    known = known.astype(object) if str(known.dtype).startswith("decimal") else known
     known = known[known != ""] if known.dtype.kind == "O" else known
     if known.dtype != object:
         return known
@@ -126,6 +129,17 @@ def _plain(label: Any) -> Any:
     """As a saved config can hold it."""
     label = label.item() if isinstance(label, np.generic) else label
     return label if isinstance(label, str | int | float) else str(label)
+
+
+def _spelled(label: Any) -> str:
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
+def as_own(guesses: pd.Series, cells: pd.Series) -> pd.Series:
+    """Classes as the objects that stand for them in `cells`, such as intervals or times."""
+    own = cells.cat.categories if isinstance(cells.dtype, pd.CategoricalDtype) else cells.dropna().unique()
+    originals = {_plain(label): label for label in own}
+    return pd.Series([originals.get(guess, guess) for guess in guesses], guesses.index, object)
 
 
 def _kind(known: pd.Series, may_be_id: bool) -> Kind:

@@ -20,6 +20,8 @@ class Layout:
     """Of the frame that the rows came from."""
     origin: np.ndarray | None = None
     """Subtracted from each row before it is rounded to the model's type."""
+    only_stored: bool = False
+    """Whether a sparse matrix has gaps, not zeros, where it stores nothing."""
 
     def arranged(self, x: Any) -> Any:
         """A frame as numbers, in the model's order. Anything else as it is."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from keras_dbn import settings
-from keras_dbn.data.columns import KINDS, Column, Kind
+from keras_dbn.data.columns import KINDS, Column, Kind, as_own
 
 _log = logging.getLogger("keras_dbn")
 
@@ -140,11 +140,16 @@ class Schema(settings.Component):
 def _merged(cells: pd.Series, guesses: pd.Series, keep: np.ndarray) -> pd.Series:
     """In the type of `cells`, if that can hold the guesses."""
     new, merged = guesses[~keep].astype(object), cells.astype(object).to_numpy(copy=True)
+    new = as_own(new, cells) if cells.dtype.kind == "O" else new
     merged[~keep] = new
     found, dtype = pd.Series(merged, cells.index, object), cells.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         dtype = cells.cat.add_categories([one for one in new.unique() if one not in dtype.categories]).dtype
-    elif cells.isna().all() or (dtype.kind in "iu" and (new % 1 != 0).any()):
+    elif (
+        (dtype.kind != "O" and pd.api.types.infer_dtype(new) == "string")
+        or cells.isna().all()
+        or (dtype.kind in "iu" and (new % 1 != 0).any())
+    ):
         return found.infer_objects()
     return found.astype(dtype)
 
@@ -153,7 +158,10 @@ def _merged_in_polars(frame: Any, cells: pd.Series, keep: np.ndarray) -> Any:
     """Known cells come from Polars itself, since large integers beside gaps would not survive pandas."""
     import polars
 
-    old, new = frame[cells.name], polars.Series(polars.from_pandas(cells))
-    if old.null_count() < len(old):
-        new = old.zip_with(polars.Series(keep), new.cast(old.dtype))
-    return frame.with_columns(new.alias(old.name))
+    old, gaps = frame[cells.name], np.flatnonzero(~keep)
+    if old.null_count() == len(old):
+        return frame.with_columns(polars.Series(old.name, cells.tolist()))
+    guesses = polars.Series(cells.iloc[gaps].tolist(), strict=False).cast(old.dtype)
+    order = np.arange(len(old))
+    order[gaps] = len(old) + np.arange(len(gaps))
+    return frame.with_columns(polars.concat([old, guesses]).gather(order))

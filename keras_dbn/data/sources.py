@@ -47,7 +47,9 @@ class Reader:
     def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
         if isinstance(x, Rows):
             return x
-        if not isinstance(x, np.ndarray) and (x is None or isinstance(x, str | os.PathLike | Mapping)):
+        if not (isinstance(x, np.ndarray) or scipy.sparse.issparse(x)) and (
+            x is None or isinstance(x, str | os.PathLike | Mapping)
+        ):
             raise ValueError(
                 f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
                 "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
@@ -137,7 +139,7 @@ class Reader:
             is_mask = observed is not None and not isinstance(observed, str)
             origin = find_origin(x, self.dtype, checks.as_mask(observed, x.shape) if is_mask else None)
         fits = origin is None or origin.size == math.prod(x.shape[1:])  # if not, the width check will say so
-        return x, Layout(x.shape[1:], known.schema, origin if fits else None)
+        return x, Layout(x.shape[1:], known.schema, origin if fits else None, math.isnan(self.absent))
 
     def _targets(self, x: Any, y: Any) -> Any:
         if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):

@@ -14,7 +14,7 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_dbn.data.schema import as_pandas
-from keras_dbn.estimators.base import TableEstimator
+from keras_dbn.estimators.base import TableEstimator, in_even_batches
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
 
@@ -111,7 +111,7 @@ class _Network(TableEstimator):
 
 def _codes(layers: Sequence[RBMLayer], x: Any) -> np.ndarray:
     for layer in layers:
-        x = layer.encode(x)
+        x = in_even_batches(layer, x, "encode")
     return x
 
 
@@ -166,7 +166,7 @@ class DBNRegressor(RegressorMixin, _Network):
         if len(codes) < 2:
             raise ValueError("A regressor needs more than 1 sample.")
         strengths = np.logspace(-5, 2, 15) * (codes.var(axis=0).sum() or 1)
-        found = RidgeCV(strengths).fit(codes.astype("float64"), targets)
+        found = RidgeCV(strengths).fit(codes, targets)
         return found.coef_[:, None], np.array([found.intercept_])
 
     def _loss(self) -> keras.Loss:
@@ -174,4 +174,4 @@ class DBNRegressor(RegressorMixin, _Network):
 
     def predict(self, X: Any) -> np.ndarray:
         """The expected target."""
-        return self._outputs(X)[:, 0] * np.float32(self.y_scale_) + self.y_mean_.astype("float32")
+        return self._outputs(X)[:, 0] * self.y_scale_ + self.y_mean_

@@ -6,21 +6,13 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
 
 from keras_dbn import settings
-from keras_dbn.data.schema import Schema, as_pandas, is_frame
-from keras_dbn.estimators.base import TableEstimator
+from keras_dbn.data.schema import Schema, is_frame
+from keras_dbn.estimators.base import TableEstimator, in_even_batches
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.samplers import Masked
 from keras_dbn.units import Table
 
-_SCORED_ROWS = 256
 _GAUSSIAN_STEPS = 8
-
-
-def _scores(model: RBMLayer, frame: Any) -> np.ndarray:
-    """In batches of one size, so that not even rounding depends on how many rows come along."""
-    frame = as_pandas(frame)
-    padded = frame.iloc[np.arange(len(frame) + -len(frame) % _SCORED_ROWS) % max(len(frame), 1)]
-    return -model._inference.predict(padded, "anomaly_score", _SCORED_ROWS)[: len(frame)].astype("float64")
 
 
 class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
@@ -103,13 +95,13 @@ class RBMOutlierDetector(OutlierMixin, TableEstimator):
         is_real = schema.is_plain and not all(column.bounds == (0, 1) for column in schema.used)
         model = RBMLayer(self.n_components, "gaussian" if is_real else "auto", schema=schema, seed=self._seed())
         model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
-        self.model_, self.offset_ = model, np.quantile(_scores(model, frame), share)
+        self.model_, self.offset_ = model, np.quantile(-in_even_batches(model, frame, "anomaly_score"), share)
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus the anomaly score, so that lower is more unusual."""
         frame = self._frame(X)
-        return _scores(self.model_, frame)
+        return -in_even_batches(self.model_, frame, "anomaly_score")
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Negative for an outlier."""

@@ -46,7 +46,9 @@ class Level(keras.Layer):
 
     def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
         options = {name: kwargs.pop(name, None) for name in (*_WEIGHT_OPTIONS, "columns", "schema")}
+        only_stored = kwargs.pop("only_stored", False)
         super().__init__(**kwargs)
+        self._only_stored = only_stored
         for name, value in options.items():
             setattr(self, name, value)
         self.units, self.visible, self.hidden = units, visible, hidden
@@ -115,6 +117,10 @@ class Level(keras.Layer):
         origin = self.visible.data_origin(self._read_visible)
         return Layout(self.row_shape, self.schema, origin if origin is not None and origin.any() else None)
 
+    def _absent(self) -> float:
+        """What a sparse matrix means where it stores nothing."""
+        return math.nan if self._only_stored else self.visible.absent
+
     def _origin(self) -> Tensor:
         """What a tensor must lose on its way in and gain on its way out. For other data, `_layout` does that."""
         origin = self.visible.data_origin(lambda name: getattr(self, f"visible_{name}").value)
@@ -153,6 +159,10 @@ class Level(keras.Layer):
         """Whether even a frame of numbers alone should get `Table` units."""
         return self.visible == unit_types.Table()
 
+    def _may_only_predict(self) -> bool:
+        """Whether automatic units may be of a type that has no energy."""
+        return not self.built
+
     def _find_schema(self, frame: Any) -> Schema:
         return self.schema or Schema.of(frame, self.columns, self._prefers_table())
 
@@ -171,7 +181,7 @@ class Level(keras.Layer):
         if layout.origin is not None:
             return unit_types.Distant()
         if self.visible == unit_types.Auto():
-            return (None if self.built else auto.choose_sparse(survey)) or auto.choose(survey)
+            return (auto.choose_sparse(survey) if self._may_only_predict() else None) or auto.choose(survey)
         initial = {parameter.name: np.full(1, parameter.initial) for parameter in self.visible.parameters}
         return self.visible.settled(self._read_visible if self.built else initial.__getitem__)
 
@@ -208,7 +218,10 @@ class Level(keras.Layer):
     def _level_config(self) -> dict[str, Any]:
         names = [*_WEIGHT_OPTIONS, "activity_regularizer", "units", "visible", "hidden", "schema"]
         config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
-        return config | {"columns": self.columns and list(map(list, self.columns.items()))}
+        return config | {
+            "only_stored": self._only_stored,
+            "columns": self.columns and list(map(list, self.columns.items())),
+        }
 
     def _save_weights_to(self, store: Any) -> None:
         for weight in self.weights:

@@ -66,6 +66,8 @@ class RBMLayer(Pretrainable):
     sampler: Any = Setting(samplers.get)
     learn_variance: Any = Setting(bool, fixed=True)
     _first_round_updates = 2000
+    _stands_for_a_width = False
+    """If so, its sampler is not the user's choice."""
 
     def __init__(
         self,
@@ -102,19 +104,19 @@ class RBMLayer(Pretrainable):
     def _prefers_table(self) -> bool:
         return super()._prefers_table() or (self.visible == Auto() and not isinstance(self.sampler, samplers.CD))
 
+    def _may_only_predict(self) -> bool:
+        is_free = self._stands_for_a_width or self.sampler == samplers.Adaptive() or self._is_masked()
+        return super()._may_only_predict() and is_free
+
     def _settle(self, units: Units, survey: Survey | None = None) -> None:
         is_default = self.optimizer is not None and self._trainer.has_default_optimizer()
         has_own_rate = is_default and np.float32(self._peak_rate()) != backend.to_numpy(self.optimizer.learning_rate)
         self.visible = units
-        is_sparse = survey is not None and auto.is_mostly_unknown(survey) and not isinstance(units, Table)
-        if not units.generates:
+        is_open = self.sampler == samplers.Adaptive() and not self._is_below_another
+        if is_open and isinstance(units, Table):
+            self.sampler = samplers.Masked()
+        elif not units.generates or (is_open and survey is not None and auto.is_mostly_unknown(survey)):
             self.sampler = samplers.Masked(1)
-        elif (
-            self.sampler == samplers.Adaptive()
-            and not self._is_below_another
-            and (is_sparse or isinstance(units, Table))
-        ):
-            self.sampler = samplers.Masked(1) if is_sparse else samplers.Masked()
         if is_default:
             rate = float(backend.to_numpy(self.optimizer.learning_rate)) if has_own_rate else self._peak_rate()
             self.compile(DecayingAdam(rate, **self._optimizer_settings()), **self._trainer.options)

@@ -86,9 +86,9 @@ class Inference:
         layout = Layout((model.code_width,)) if part == "decode" else model._levels()[0]._layout()
         if layout.schema and is_frame(x) and part.startswith("anomaly"):
             x = layout.schema.encode(x, unseen=-1)  # a new class is unusual, not unknown
-        absent = 0.0 if part == "decode" else model._levels()[0].visible.absent
+        absent = 0.0 if part == "decode" else model._levels()[0]._absent()
         rows = Reader(model.variable_dtype, layout, absent=absent, most_dense_bytes=0).read(x, observed=observed)
-        as_stored = rows.sparse if rows.missing == math.isnan(absent) else None
+        as_stored = rows.sparse if rows.missing == math.isnan(model._levels()[0].visible.absent) else None
         return self.checked(dataclasses.replace(rows, missing=not whole, sparse=as_stored), part, strict)
 
     def _program(self, part: str) -> Callable[[np.ndarray], Tensor]:

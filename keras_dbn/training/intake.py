@@ -30,7 +30,7 @@ def reader(model: Any, adapts: bool = False) -> Reader:
         rule.takes_targets,
         adapts and first._takes_origin(),
         find_schema,
-        first.visible.absent,
+        first._absent(),
     )
 
 
@@ -101,6 +101,7 @@ def prepare(
         if start is not None:
             first._assign_visible(start)
         first.schema = first.schema or layout.schema
+        first._only_stored |= is_new and layout.only_stored
         state = model._trainer.state
         if not state.step_count():
             state.assign(model._rule().start(model._stack(), survey))
