@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import functools
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -217,6 +218,13 @@ def test_guesses_come_back_as_the_columns_own_objects():
     np.testing.assert_array_equal(rbm.encode(whole[1:3].astype({"zip": int})), rbm.encode(whole[1:3]))
     other = pl.from_pandas(gappy.assign(band=gappy["band"].astype(str)))
     assert (rbm.impute(other).schema, rbm.impute(other)["price"].null_count()) == (other.schema, 0)
+
+
+def test_a_table_model_of_format_2_opens_whole():
+    fixtures = Path(__file__).parent / "fixtures"
+    rbm, rows = keras.saving.load_model(fixtures / "format_2_table.keras"), pd.read_csv(fixtures / "format_2_table.csv")
+    np.testing.assert_allclose(rbm.encode(rows), rows.filter(like="code"), atol=1e-5)
+    assert rbm.impute(rows)["city"].tolist() == rows["best_city"].tolist()
 
 
 def test_timestamps_a_minute_apart_stay_apart():

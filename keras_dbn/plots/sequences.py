@@ -45,7 +45,7 @@ def statistics(real: Any, synthetic: Any, *, sample_weight: Any = None, title: s
 
 @literal_text
 def letters(effects: pd.DataFrame, *, title: str | None = None) -> "Figure":
-    """Each unit of `FeatureVisualizer.responses` as a logo: letters above the line excite it."""
+    """Each unit of `FeatureVisualizer.responses` as a logo of its strongest letters. Those above excite it."""
     from matplotlib.collections import PathCollection
     from matplotlib.textpath import TextPath
     from matplotlib.transforms import Bbox, BboxTransform
@@ -58,15 +58,15 @@ def letters(effects: pd.DataFrame, *, title: str | None = None) -> "Figure":
     extents = {text: glyph.get_extents() for text, glyph in glyphs.items()}
     figure = new_figure(float(np.clip(0.2 * len(sites), 5, 40)) + 1, 1.6 * effects.shape[1] + 0.5, title)
     for axes, unit in zip(figure.subplots(effects.shape[1], squeeze=False)[:, 0], effects, strict=True):
-        heights, reached, paths, colours = effects[unit].to_numpy(), np.zeros((len(sites), 2)), [], []
-        for row in np.argsort(np.abs(heights)):
+        heights = (effects[unit] - effects[unit].groupby(places).transform("mean")).to_numpy()
+        reached, paths, colours = np.zeros((len(sites), 2)), [], []
+        for row in np.argsort(np.abs(heights))[-max(len(sites), 20) :]:
             place, height, text = places[row], heights[row], residues[row]
             start = reached[place, int(height > 0)]
             reached[place, int(height > 0)] += height
-            if abs(height) > 0.03 * np.abs(heights).max():
-                box = Bbox.from_bounds(place - 0.45, start + min(height, 0), 0.9, abs(height))
-                paths.append(BboxTransform(extents[text], box).transform_path(glyphs[text]))
-                colours.append(_COLOURS.get(text, "black"))
+            box = Bbox.from_bounds(place - 0.45, start + min(height, 0), 0.9, abs(height))
+            paths.append(BboxTransform(extents[text], box).transform_path(glyphs[text]))
+            colours.append(_COLOURS.get(text, "black"))
         axes.add_collection(PathCollection(paths, facecolors=colours, linewidths=0, transform=axes.transData))
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set(xlim=(-1, len(sites)), ylim=(1.05 * reached.min() - 1e-6, 1.05 * reached.max()), ylabel=f"Unit {unit}")
