@@ -45,7 +45,7 @@ def statistics(real: Any, synthetic: Any, *, sample_weight: Any = None, title: s
 
 @literal_text
 def letters(effects: pd.DataFrame, *, title: str | None = None) -> "Figure":
-    """Each unit of `FeatureVisualizer.responses` as a logo of its strongest letters. Those above excite it."""
+    """Each unit of `FeatureVisualizer.responses` by its strongest letters. Those above excite it; gaps are grey."""
     from matplotlib.collections import PathCollection
     from matplotlib.textpath import TextPath
     from matplotlib.transforms import Bbox, BboxTransform
@@ -54,7 +54,7 @@ def letters(effects: pd.DataFrame, *, title: str | None = None) -> "Figure":
         raise ValueError(f"A figure can show at most {_MOST_LOGOS} units. Received: {effects.shape[1]}. Select some.")
     places, sites = pd.factorize(effects.index.get_level_values(0))
     residues = [str(label) for label in effects.index.get_level_values(1)]
-    glyphs = {text: TextPath((0, 0), text, prop={"weight": "bold"}) for text in set(residues)}  # type: ignore[arg-type]
+    glyphs = {text: TextPath((0, 0), text, prop={"weight": "bold", "family": "monospace"}) for text in set(residues)}  # type: ignore[arg-type]
     extents = {text: glyph.get_extents() for text, glyph in glyphs.items()}
     figure = new_figure(float(np.clip(0.2 * len(sites), 5, 40)) + 1, 1.6 * effects.shape[1] + 0.5, title)
     for axes, unit in zip(figure.subplots(effects.shape[1], squeeze=False)[:, 0], effects, strict=True):
