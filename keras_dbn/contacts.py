@@ -3,22 +3,17 @@
 import numpy as np
 
 
-def coupling_strengths(kernel: np.ndarray, variances: np.ndarray, owners: np.ndarray, states: np.ndarray) -> np.ndarray:
+def coupling_strengths(kernel: np.ndarray, variances: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """From the pairwise model that an RBM is to second order, J = kernel diag(variances) kernelᵀ (Tubiana et al. 2019).
 
-    A pair's strength is the norm of its block of J, in the directions in which `states` vary. The
-    average product correction (Dunn et al. 2008) then removes what comes of one column alone.
+    A pair's strength is the norm of its block of J. The average product correction (Dunn et al. 2008)
+    then removes what comes of one column alone.
 
     Args:
         variances: Of each hidden unit, given the visible ones.
         owners: The column of each visible unit.
     """
-    count, weighted = owners.max() + 1, kernel * np.sqrt(variances)
-    factors = np.zeros_like(weighted)
-    for column in range(count):
-        own = owners == column
-        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(states[:, own].T, bias=True)))
-        factors[own] = (vectors * (values > 1e-9)).T @ weighted[own]
+    count, factors = owners.max() + 1, kernel * np.sqrt(variances)
     squares = np.stack(
         [np.bincount(owners, np.square(factors[owners == one] @ factors.T).sum(axis=0)) for one in range(count)]
     )

@@ -320,11 +320,10 @@ class RBMLayer(Pretrainable):
         if not self.hidden.bounds:
             raise ValueError(f"`couplings` needs bounded hidden units. Received: hidden={self.hidden}")
         rows = self._inference.read(self.sample(_TYPICAL_ROWS, seed=0) if x is None else x).gathered(_TYPICAL_ROWS)
-        assert rows.table is not None
         h, (low, high) = self._inference.rows_of("encode", rows), self.hidden.bounds
         owners = self.visible.state_features(math.prod(self.row_shape)) // self.visible.group_width
-        variances, states = ((h - low) * (high - h)).mean(axis=0), self._inference.states(rows.table.x)
-        return coupling_strengths(backend.to_numpy(self.kernel), variances, owners, states)
+        variances = ((h - low) * (high - h)).mean(axis=0)
+        return coupling_strengths(backend.to_numpy(self.kernel), variances, owners)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
