@@ -74,9 +74,8 @@ def race(family, seed):
     train, validation, test = split(family, seed)
     curves = {rate: list(rbms_curve(train, (validation, test), rate, (2000, 6000), seed)) for rate in (0.1, 0.3, 1.0)}
     print("rbms, by rate:", curves)
-    seconds, _, target = max(
-        (point for curve in curves.values() for point in curve), key=lambda point: np.nan_to_num(point[1], nan=-np.inf)
-    )
+    points = [point for curve in curves.values() for point in curve]
+    seconds, _, target = max(points, key=lambda point: np.nan_to_num(point[1], nan=-np.inf))
     for epochs in (2, 4, 8, 16, 32, 64):
         rbm, start = kd.RBMLayer(UNITS, seed=seed), time.perf_counter()
         kd.training.sharing.forget()
