@@ -130,6 +130,7 @@ def test_odd_cells_score_highest_in_their_own_column(caplog):
     assert_valid(rbm.impute(nothing).astype({"joined": "datetime64[us]"}), whole)
 
 
+@pytest.mark.slow
 def test_polars_frames_give_the_same_model_and_come_back_as_polars():
     frame = people(80).mask(np.random.default_rng(0).random((80, 9)) < 0.1).reset_index(drop=True)
     other = pl.from_pandas(frame).with_columns(pl.col("joined").cast(pl.Date), pl.col("age").cast(pl.Int64))
@@ -144,6 +145,7 @@ def test_polars_frames_give_the_same_model_and_come_back_as_polars():
     assert models[1].sample(3).schema["joined"] == pl.Date
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["denoising", "autoencoder", "belief network"])
 def test_other_models_take_frames_with_gaps(kind, tmp_path):
     _, whole, gappy = fitted()
@@ -165,6 +167,7 @@ def test_other_models_take_frames_with_gaps(kind, tmp_path):
     np.testing.assert_array_equal(loaded.encode(gappy), model.encode(gappy))
 
 
+@pytest.mark.slow
 def test_what_stands_under_a_frames_mask_is_never_read():
     frame, observed = people(60), np.random.default_rng(0).random((60, 9)) < 0.8
     spoiled = frame.assign(city=frame["city"].where(observed[:, 1], "?"), age=frame["age"].where(observed[:, 2], -9))
@@ -174,6 +177,7 @@ def test_what_stands_under_a_frames_mask_is_never_read():
     assert_same_weights(*models)
 
 
+@pytest.mark.slow
 def test_one_row_and_bad_frames():
     rbm = kd.RBMLayer(2, seed=0)
     rbm.fit(pd.DataFrame({"city": ["Oslo"], "age": [30]}), verbose=0)
@@ -227,6 +231,7 @@ def test_a_table_model_of_format_2_opens_whole():
     assert rbm.impute(rows)["city"].tolist() == rows["best_city"].tolist()
 
 
+@pytest.mark.slow
 def test_timestamps_a_minute_apart_stay_apart():
     minutes = np.arange(200) % 2
     frame = pd.DataFrame({"at": pd.Timestamp("2024-01-01") + pd.to_timedelta(minutes, "min"), "odd": minutes == 1})
@@ -235,6 +240,7 @@ def test_timestamps_a_minute_apart_stay_apart():
     assert rbm.impute(frame[:2].assign(at=pd.NaT))["at"].tolist() == frame["at"][:2].tolist()
 
 
+@pytest.mark.slow
 @only_on("tensorflow", "jax")
 def test_a_saved_model_takes_the_named_columns(tmp_path):
     import tensorflow as tf

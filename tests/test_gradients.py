@@ -159,4 +159,5 @@ def test_bfloat16_gradients_are_the_float32_ones_rounded(bits, kind):
         top = make_rbm(4, 4, 0.5, seed=1, dtype=dtype)
         return gradient_of_one_step(kd.UnrolledAutoencoder([rbm, top], tied=False), bits)
 
-    assert_all_close(gradient("mixed_bfloat16"), gradient("float32"), 0.005)
+    # One step of bfloat16 at 1. Processors without it round in other places than those with it.
+    assert_all_close(gradient("mixed_bfloat16"), gradient("float32"), 2**-7)

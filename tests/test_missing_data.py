@@ -69,6 +69,7 @@ def test_bad_masks_are_refused(bits):
             rbm.impute(x, mask)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [None, "mse"])
 def test_an_autoencoder_learns_through_gaps_and_never_reads_them(loss):
     rng = np.random.default_rng(0)

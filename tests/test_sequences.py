@@ -55,6 +55,7 @@ def test_weights_count_near_duplicates():
     np.testing.assert_allclose(kd.datasets.sequence_weights(frame), 1 / ((codes[:, None] == codes).sum(2) >= 8).sum(1))
 
 
+@pytest.mark.slow
 def test_couplings_find_direct_links_and_samples_keep_them():
     rng = np.random.default_rng(0)
     codes = rng.integers(4, size=(1500, 8))

@@ -80,6 +80,7 @@ def test_top_words_and_optima_belong_to_one_topic():
     np.testing.assert_array_equal(words, np.argsort(-topic_model().get_weights()[0][:, strongest])[:5])
 
 
+@pytest.mark.slow
 def test_an_autoencoder_of_counts_sorts_the_topics(tmp_path):
     x, topics = documents()
     model = kd.greedy_pretrain([12, 2], x, 5, visible="counts", seed=0, **QUICK)
@@ -128,6 +129,7 @@ def test_a_model_remembers_that_only_stored_entries_are_known(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_one_hot_ratings_learn_too():
     (stars, known), rbm = ratings(), kd.RBMLayer(8, kd.units.Categorical(5), seed=0)
     one_hot, rated = np.eye(5)[np.ceil(stars).astype(int) - 1], known.toarray()[..., None] > 0
@@ -147,6 +149,7 @@ def test_a_sparse_survey_equals_the_dense_one(observed):
         np.testing.assert_allclose(*(getattr(survey_of(rows), name) for rows in (sparse, dense)), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("visible", ["counts", "gaussian", "bernoulli"])
 def test_sparse_and_dense_rows_give_the_same_model_and_codes(visible):
     x = documents(100)[0].astype("float32")

@@ -22,6 +22,8 @@ from keras_dbn.data.schema import Schema
 from keras_dbn.estimators import DBNClassifier, DBNRegressor, RBMImputer
 
 FILES = {"penguins": "penguins.csv", "german": "german.csv", "wine": "winequality-white.csv", "adult": "adult.csv.gz"}
+ADULT = """age workclass fnlwgt education education-num marital-status occupation relationship race sex capital-gain
+capital-loss hours-per-week native-country income""".split()  # noqa: SIM905
 
 
 def table(name, options):
@@ -87,6 +89,7 @@ def synthetic(options):
         model = kd.RBMLayer(128, seed=seed)
         model.fit(train, epochs="auto", verbose=0)
         drawn, seconds = timed(model.sample, len(train))
+        kd.plots.columns(*(one.set_axis(ADULT, axis=1) for one in (train, drawn))).savefig("adult_columns.png", dpi=80)
         valid = [
             drawn[name].between(train[name].min(), train[name].max()) & (drawn[name] % 1 == 0)
             if name in peers.numbers_of(train)
