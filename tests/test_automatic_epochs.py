@@ -9,7 +9,7 @@ import keras_dbn as kd
 from keras_dbn.data.rows import Rows, join
 from keras_dbn.training import schedules
 
-pytestmark = [only_on("tensorflow", "jax"), pytest.mark.slow]  # tens of thousands of steps are slow op by op
+pytestmark = [only_on("tensorflow"), pytest.mark.slow]  # the search has no part that differs between backends
 
 
 @pytest.fixture

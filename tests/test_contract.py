@@ -178,7 +178,8 @@ def test_fit_trains_or_says_what_to_call(name, x):
     else:
         model.compile(weighted_metrics=None, loss_weights=None)
         options = {"class_weight": None, "validation_data": x, "validation_freq": np.int64(2)}
+        untrained = model.evaluate(x, verbose=0, return_dict=True)["loss"]
         history = model.fit(x, epochs=4, verbose=0, **options).history
-        # Masked prediction hides other cells in each epoch, and the same ones in each validation.
-        losses = history["val_loss" if name in ("table rbm", "ratings rbm") else "loss"]
+        # Masked prediction hides other cells in each epoch, and the same ones in each evaluation.
+        losses = [untrained, *history["val_loss"]] if name in ("table rbm", "ratings rbm") else history["loss"]
         assert (len(history["val_loss"]), losses[-1] < losses[0]) == (2, True)

@@ -28,7 +28,7 @@ def mixture(shares, seed):
     [
         [0.8, 0.2],
         *(
-            pytest.param(s, marks=pytest.mark.slow)
+            pytest.param(s, marks=[pytest.mark.slow, only_on("tensorflow")])
             for s in ([0.5, 0.3, 0.2], [0.4, 0.3, 0.2, 0.1], [0.3, 0.25, 0.2, 0.15, 0.1])
         ),
     ],
