@@ -18,9 +18,13 @@ from support import assert_same_weights, only_on
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
+# JAX takes longest to compile, so it leaves out the models that only vary another.
+VARIANTS = ("pixel rbm", "gaussian rbm", "untied autoencoder", "counts autoencoder")
+MARKS = {"rbm": [], "tied autoencoder": []} | dict.fromkeys(
+    VARIANTS, (pytest.mark.slow, only_on("tensorflow", "torch"))
+)
 pytestmark = pytest.mark.parametrize(
-    "name",
-    [name if name in ("rbm", "tied autoencoder") else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
+    "name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in MODELS]
 )
 
 
