@@ -20,9 +20,8 @@ from keras_dbn.backend import to_numpy
 
 # JAX takes longest to compile, so it leaves out the models that only vary another.
 VARIANTS = ("pixel rbm", "gaussian rbm", "untied autoencoder", "counts autoencoder")
-MARKS = {"rbm": [], "tied autoencoder": []} | dict.fromkeys(
-    VARIANTS, (pytest.mark.slow, only_on("tensorflow", "torch"))
-)
+MARKS = dict.fromkeys(VARIANTS, (pytest.mark.slow, only_on("tensorflow", "torch")))
+MARKS |= {"rbm": (), "tied autoencoder": ()}
 pytestmark = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in MODELS]
 )

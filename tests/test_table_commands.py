@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import people
+from support import only_on, people
 
 from keras_dbn import cli, datasets
 
@@ -80,6 +80,7 @@ def test_inputs_and_earlier_results_are_never_lost(folder, tmp_path, capsys, mon
 
 
 @pytest.mark.slow
+@only_on("tensorflow", "torch")
 def test_the_autoencoder_jobs_take_a_mixed_table(folder, tmp_path):
     table, layers = str(folder / "people.csv"), ["--layers", "16", "2"]
     assert cli.main(["encode", table, "--out", str(tmp_path / "codes.csv"), *layers, *QUICK]) == 0

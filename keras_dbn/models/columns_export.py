@@ -75,4 +75,5 @@ def wrap(source: str, schema: Schema, parts: dict[str, str], target: str | os.Pa
         (spec,) = module.rows.signatures[name].structured_input_signature[1].values()
         setattr(module, name, endpoint(getattr(module.rows, name), part, spec))
     signatures = {name: getattr(module, name) for name in parts}
-    tf.saved_model.save(module, os.fspath(target), signatures | {"serving_default": module.serve})
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)  # JAX's cannot be saved a second time
+    tf.saved_model.save(module, os.fspath(target), signatures | {"serving_default": module.serve}, options)
