@@ -1,8 +1,9 @@
-"""Annealing between independent units and an RBM: its log Z, and samples in the right shares."""
+"""Annealing between independent units and a machine: its log Z, and samples in the right shares."""
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from keras import ops
 
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
-from keras_dbn.machine import Machine
+from keras_dbn.machine import Machine, Stack
 
 _STEPS_PER_CALL = 500
 _STANDARD_ERRORS = 3
@@ -49,7 +50,7 @@ def _anneal(
 
 def _advance(machine: Machine, v: Tensor, rising: np.ndarray, start: int, end: int, steps: int, key: Tensor) -> Tensor:
     """From step `start` to `end` of `steps`. β runs from 0 to 1 for chains that are `rising`, and back for others."""
-    dtype = ops.dtype(machine.kernel)
+    dtype = machine.dtype
     first, slope = np.where(rising, start, steps - start) / steps, np.where(rising, 1, -1) / steps
     path = (values.astype(dtype)[:, None] for values in (first, slope))
     v, gained = _anneal(machine, v, *path, backend.trip_count(end - start), np.int32(-1 - start), key)
@@ -66,6 +67,17 @@ def _base_states(machine: Machine, count: int, key: Tensor) -> tuple[Tensor, Ten
 @backend.compiled
 def free_energy(machine: Machine, v: Tensor) -> Tensor:
     return machine.free_energy(v, machine.hidden_field(v))
+
+
+@backend.compiled
+def _log_weight(form: Stack, levels: Sequence[Machine], x: Tensor, call: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+    return dataclasses.replace(form, levels=levels).log_weight(x, Noise(key).at(call))
+
+
+def log_weight(stack: Stack, x: np.ndarray, call: int, key: np.ndarray) -> tuple[Tensor, Tensor]:
+    """`Stack.log_weight`, compiled and at full precision."""
+    levels = [level.at_full_precision() for level in stack.levels]
+    return _log_weight(dataclasses.replace(stack, levels=()), levels, x, np.int32(call), key)
 
 
 def log_partition(

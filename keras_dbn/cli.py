@@ -31,13 +31,15 @@ def _parser() -> argparse.ArgumentParser:
         default="digits",
         help="a TensorFlow Datasets name, an .npy or .npz file, a table or an image folder (default: bundled digits)",
     )
-    parser.add_argument("--layers", nargs="+", metavar="WIDTH", help="as 1000 500 250 30 (default: to suit the data)")
+    parser.add_argument(
+        "--layers", nargs="+", metavar="WIDTH", help="the dense layers, as 1000 500 250 30 (default: to suit the data)"
+    )
     parser.add_argument("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
     parser.add_argument("--pretrain-epochs", type=_epochs, default="auto", help="for each layer (default: %(default)s)")
     parser.add_argument("--epochs", type=_epochs, default="auto", help="of fine-tuning (default: %(default)s)")
     parser.add_argument("--untied", action="store_true", help="give the decoder its own kernels")
-    parser.add_argument("--image-size", type=int, default=32, help="longest side of a folder's images (default: 32)")
+    parser.add_argument("--image-size", type=int, help="longest side of a folder's images (default: up to 128)")
     return _with_shared(parser)
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -19,6 +19,7 @@ from keras_dbn import annealing, settings
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.backend.noise import Noise
 from keras_dbn.data.rows import Rows
+from keras_dbn.layers.generative import Generative
 from keras_dbn.layers.generators import ByColumns
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.machine import Machine
@@ -73,7 +74,7 @@ class Estimate:
 
 
 def log_likelihood(
-    model: RBMLayer | DeepBeliefNetwork,
+    model: Generative | DeepBeliefNetwork,
     x: Any,
     method: str = "auto",
     *,
@@ -82,10 +83,10 @@ def log_likelihood(
     seed: int | None = 0,
     verbose: int = 1,
 ) -> Estimate:
-    """The mean log-probability of the rows `x`; for a `DeepBeliefNetwork`, its variational lower bound.
+    """The mean log-probability of the rows `x`; for a deep model, a variational lower bound on it.
 
     Args:
-        model: An `RBMLayer` or a `DeepBeliefNetwork`.
+        model: An RBM, a `DeepBeliefNetwork` or a `DeepBoltzmannMachine`.
         x: The data. With binary units, values between 0 and 1 give a score but not a probability.
         method: "exact", "ais", or "auto" for exact when that takes about a second.
 
@@ -93,29 +94,33 @@ def log_likelihood(
     """
     if method not in ("auto", "exact", "ais"):
         raise ValueError(f'`method` must be "auto", "exact" or "ais". Received: method={method!r}')
-    rbms = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
-    machines = [_machine(rbm) for rbm in rbms]
-    if isinstance(generator := rbms[0]._drawing, ByColumns) and len(rbms) == 1 and method == "auto":
+    members = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
+    top = [_machine(member) for member in members][-1]
+    if isinstance(generator := members[0]._drawing, ByColumns) and len(members) == 1 and method == "auto":
         return _in_random_order(generator, x, seed)
-    rows, key = rbms[0]._inference.read(x, strict=True, whole=True), noise.make_key(noise.resolve_seed(seed))
-    calls = itertools.count()
-
-    def climb(result: int) -> Any:
-        return lambda chunk: _climb(machines, chunk, np.int32(next(calls)), key)[result]
-
-    score = float(np.mean(in_chunks(climb(0), rows), dtype="float64"))
-    if method == "exact" or (method == "auto" and _exact_terms(machines[-1]) <= _MOST_AUTOMATIC_TERMS):
-        value = exact_log_partition(rbms[-1])
+    rows, key = model._inference.read(x, strict=True, whole=True), noise.make_key(noise.resolve_seed(seed))
+    stack = model._stack()
+    score = float(np.mean(_weighed(model, rows, key, 0), dtype="float64"))
+    if method == "exact" or (method == "auto" and _exact_terms(top) <= _MOST_AUTOMATIC_TERMS):
+        value = exact_log_partition(members[-1])
         log_partition = Estimate(value, value, value, "exact")
     else:
-        top = rows.mapped(lambda chunk: in_chunks(climb(1), Rows.from_array(chunk)), machines[-1].widths[0])
-        log_partition = _anneal_both_ways(machines[-1], top, steps, num_chains, key, verbose)
-    ceiling = math.inf if machines[0].visible.group_states() is None else 0.0
-    return log_partition._subtracted_from(score, log_partition.method + " lower bound" * (len(rbms) > 1), ceiling)
+        log_partition = _anneal_both_ways(model, top, rows, steps, num_chains, key, verbose)
+    ceiling = math.inf if stack.levels[0].visible.group_states() is None else 0.0
+    label = log_partition.method + " lower bound" * (len(stack.levels) > 1)
+    return log_partition._subtracted_from(score, label, ceiling)
+
+
+def _weighed(model: Any, rows: Rows, key: np.ndarray, result: int) -> np.ndarray:
+    """One of the two results of `Stack.log_weight`."""
+    stack, calls = model._stack(), itertools.count()
+    return in_chunks(
+        lambda x: annealing.log_weight(stack, x, next(calls), key)[result], rows, model._rows_at_once(1024)
+    )
 
 
 def _in_random_order(generator: ByColumns, x: Any, seed: int | None) -> Estimate:
-    rbm = generator.rbm
+    rbm = generator.model
     if not rbm.visible.bounds:
         raise ValueError(f"Masked prediction gives {rbm.visible} units no likelihood. Use `evaluate`.")
     rows, key = rbm._inference.read(x, strict=True), noise.make_key(noise.resolve_seed(seed))
@@ -123,17 +128,18 @@ def _in_random_order(generator: ByColumns, x: Any, seed: int | None) -> Estimate
     return Estimate(value, value, value, "column by column")
 
 
-def _machine(rbm: RBMLayer) -> Machine:
+def _machine(rbm: Generative) -> Machine:
     """The model at full precision, if it defines a distribution."""
-    if not isinstance(rbm, RBMLayer):
-        raise ValueError(f"Only an `RBMLayer` has a likelihood. Received: {rbm!r}. Use `reconstruction_error`.")
-    if not rbm.hidden.has_energy:
-        raise ValueError(f"{rbm.hidden} units define no likelihood. Use `reconstruction_error`.")
-    if not rbm.visible.generates:
-        raise ValueError(f"{rbm.visible} units define no likelihood of whole rows. For counts, use `perplexity`.")
+    if not isinstance(rbm, Generative):
+        raise ValueError(f"Only Boltzmann machines have a likelihood. Received: {rbm!r}. Use `reconstruction_error`.")
+    visible, hidden = rbm._levels()[0].visible, rbm._levels()[0].hidden
+    if not hidden.has_energy:
+        raise ValueError(f"{hidden} units define no likelihood. Use `reconstruction_error`.")
+    if not visible.generates:
+        raise ValueError(f"{visible} units define no likelihood of whole rows. For counts, use `perplexity`.")
     machine = rbm._generator().at_full_precision()
     if machine.visible == machine.hidden == Gaussian():
-        largest = np.linalg.norm(backend.to_numpy(machine.kernel), 2)
+        largest = np.linalg.norm(_matrix(machine), 2)
         if largest >= 1:
             raise ValueError(
                 "With Gaussian units on both sides, the model can be normalised only while the kernel's largest "
@@ -142,19 +148,12 @@ def _machine(rbm: RBMLayer) -> Machine:
     return machine
 
 
-@backend.compiled
-def _climb(machines: Sequence[Machine], x: Tensor, call: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
-    """Samples upwards. Returns each row's log p(x, h) / q(h | x) + log Z, and the top RBM's visible state."""
-    draws, score = Noise(key).at(call), 0.0
-    for depth, machine in enumerate(machines, 1):
-        v = machine.visible.standardize(x)
-        field = machine.hidden_field(v)
-        score -= machine.free_energy(v, field) + machine.visible.log_jacobian()
-        if depth < len(machines):
-            # p(v | h) / q(h | v) = p(v) / p(h) within this RBM, whose Z cancels.
-            x = machine.sample_hidden(field, draws)
-            score += machine.swapped().free_energy(x, machine.visible_field(x))
-    return score, v
+def _matrix(machine: Machine) -> np.ndarray:
+    """The weight between each visible unit and each hidden one."""
+    if math.prod(machine.widths) > _MOST_AUTOMATIC_TERMS:
+        raise ValueError(f"Two Gaussian sides of {machine.widths} units are too many to normalise.")
+    places = ops.arange(machine.widths[0], dtype=backend.index)
+    return backend.to_numpy(machine.coupling.rows(machine.kernel, places)).astype("float64")
 
 
 # Exact.
@@ -172,13 +171,13 @@ def _exact_terms(machine: Machine) -> float:
     return min(_state_count(machine.visible, visible) * hidden, _state_count(machine.hidden, hidden) * visible)
 
 
-def exact_log_partition(rbm: RBMLayer) -> float:
+def exact_log_partition(rbm: Generative) -> float:
     """log Z, by enumerating the smaller side: up to 24 binary units against 784. Two Gaussian sides have a formula."""
     machine = _machine(rbm)
     visible, hidden = machine.widths
     if _exact_terms(machine) > _MOST_EXACT_TERMS:
         raise ValueError(
-            f"A {visible}x{hidden} RBM has too many states to enumerate. Estimate log Z with `ais`, "
+            f"A {visible}x{hidden} machine has too many states to enumerate. Estimate log Z with `ais`, "
             'or use `log_likelihood(rbm, x, method="ais")`.'
         )
     if machine.visible == machine.hidden == Gaussian():
@@ -198,9 +197,8 @@ def exact_log_partition(rbm: RBMLayer) -> float:
 
 
 def _gaussian_log_partition(machine: Machine) -> float:
-    kernel, b, c = (
-        backend.to_numpy(x).astype("float64") for x in (machine.kernel, machine.visible_bias, machine.hidden_bias)
-    )
+    kernel = _matrix(machine)
+    b, c = (backend.to_numpy(bias).astype("float64") for bias in (machine.visible_bias, machine.hidden_bias))
     precision, linear = np.eye(len(c)) - kernel.T @ kernel, c + b @ kernel
     quadratic = b @ b + linear @ np.linalg.solve(precision, linear)
     return float((len(b) + len(c)) * math.log(2 * math.pi) - np.linalg.slogdet(precision)[1] + quadratic) / 2
@@ -210,7 +208,7 @@ def _gaussian_log_partition(machine: Machine) -> float:
 
 
 def ais(
-    rbm: RBMLayer, x: Any, *, steps: int | str = "auto", num_chains: int = 100, seed: int | None = 0, verbose: int = 1
+    rbm: Generative, x: Any, *, steps: int | str = "auto", num_chains: int = 100, seed: int | None = 0, verbose: int = 1
 ) -> Estimate:
     """Estimates log Z by annealed importance sampling, forwards and in reverse.
 
@@ -218,7 +216,7 @@ def ais(
     flatter it. Reverse AIS (Burda et al. 2015) anneals from data rows back, and tends to do the opposite.
 
     Args:
-        rbm: The model.
+        rbm: An RBM or a deep Boltzmann machine.
         x: Typical rows. They give the base rates and the reverse chains' starting points.
         steps: Intermediate distributions in each direction. "auto" starts at 3000 and triples them until the two
             directions agree within half a nat, for at most 250,000 steps or 2⁴⁴ operations a run.
@@ -227,21 +225,20 @@ def ais(
         verbose: 1 for a progress bar, 0 for none.
     """
     machine, rows = _machine(rbm), rbm._inference.read(x, strict=True, whole=True)
-    states = rows.mapped(
-        lambda chunk: backend.to_numpy(machine.visible.standardize(ops.convert_to_tensor(chunk))), rbm.kernel.shape[0]
-    )
-    return _anneal_both_ways(machine, states, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
+    return _anneal_both_ways(rbm, machine, rows, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
 
 
 def _anneal_both_ways(
-    machine: Machine, rows: Rows, steps: int | str, num_chains: int, key: np.ndarray, verbose: int
+    model: Any, machine: Machine, rows: Rows, steps: int | str, num_chains: int, key: np.ndarray, verbose: int
 ) -> Estimate:
     length = _FIRST_STEPS if steps == "auto" else settings.check_count("steps", steps)
     settings.check_count("num_chains", num_chains, 2)
-    mean, starts = _mean_and_sample(rows, num_chains, np.random.default_rng(key.astype("uint32")))
+    calls = itertools.count()
+    states = (_weighed(model, Rows.from_array(x), noise.next_key(key, next(calls)), 1) for x, *_ in rows.chunks(1024))
+    mean, starts = _mean_and_sample(states, num_chains, np.random.default_rng(key.astype("uint32")))
     machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, machine.coupling.dtype)))
     # Drawing a unit costs about as much as 200 operations of a product.
-    step_cost = 2 * num_chains * (4 * math.prod(machine.widths) + 200 * sum(machine.widths))
+    step_cost = 2 * num_chains * (4 * machine.coupling.links + 200 * sum(machine.widths))
     while True:
         found = annealing.log_partition(
             machine, starts, length, key, keras.utils.Progbar(length, verbose=verbose).update
@@ -262,10 +259,12 @@ def _anneal_both_ways(
     return estimate
 
 
-def _mean_and_sample(rows: Rows, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _mean_and_sample(
+    chunks: Iterable[np.ndarray], count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean row, and `count` rows drawn evenly from data that may be sorted, in one pass."""
-    seen, total = 0, np.zeros(math.prod(rows.shape))
-    for x, _, _ in rows.chunks():
+    seen, total = 0, np.zeros(())
+    for x in chunks:
         drawn = x[rng.integers(len(x), size=count)]
         if not seen:
             sample = drawn
@@ -302,11 +301,15 @@ def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | 
     With `exact=False`, one random feature of each row stands for all, as in scikit-learn's `score_samples`.
     """
     machine = _machine(rbm)
+    if not isinstance(rbm, RBMLayer):
+        raise ValueError("Pseudo-likelihood needs a single hidden layer. Use `log_likelihood`.")
     if machine.visible.group_states() is None:
         raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
     key, calls = noise.make_key(noise.resolve_seed(seed)), itertools.count()
     rows = rbm._inference.read(x, whole=True)
-    return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows)
+    return in_chunks(
+        lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows, rbm._rows_at_once(1024)
+    )
 
 
 @backend.compiled
@@ -320,7 +323,7 @@ def _pseudo_likelihood(machine: Machine, x: Tensor, exact: bool, call: Tensor, k
     def log_conditional(group: Tensor) -> Tensor:
         columns = group[:, None] * size + ops.arange(size, dtype=backend.index)
         change = states - ops.take_along_axis(v, columns, axis=1)[:, None]
-        fields = field[:, None] + ops.einsum("nsk,nkh->nsh", change, ops.take(machine.kernel, columns, axis=0))
+        fields = field[:, None] + ops.einsum("nsk,nkh->nsh", change, machine.coupling.rows(machine.kernel, columns))
         gains = ops.sum(change * ops.take(machine.visible_bias, columns)[:, None], axis=-1)
         return -ops.logsumexp(gains + machine.hidden.log_normalizer(fields) - normalizer[:, None], axis=1)
 

@@ -8,13 +8,13 @@ visible field is `base_bias` and the hidden field is 0.
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from keras import ops
 
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
-from keras_dbn.couplings import Coupling
+from keras_dbn.couplings import Coupling, Dense, Reversed
 from keras_dbn.units import Units
 
 
@@ -53,7 +53,11 @@ class Machine(NamedTuple):
 
     @property
     def widths(self) -> tuple[int, int]:
-        return self.visible_bias.shape[0], self.hidden_bias.shape[0]
+        return self.visible_bias.shape[-1], self.hidden_bias.shape[-1]
+
+    @property
+    def dtype(self) -> str:
+        return ops.dtype(self.visible_bias)
 
     @property
     def form(self) -> Hashable:
@@ -61,11 +65,11 @@ class Machine(NamedTuple):
         return self.units, self.coupling
 
     def at_full_precision(self) -> "Machine":
-        return self._replace(coupling=dataclasses.replace(self.coupling, dtype=ops.dtype(self.kernel)))
+        return self._replace(coupling=dataclasses.replace(self.coupling, dtype=self.dtype))
 
     def swapped(self) -> "Machine":
-        """The same distribution with the two sides of a dense coupling exchanged."""
-        return Machine(self.units[::-1], self.values[::-1], self.coupling, ops.transpose(self.kernel))
+        """The same distribution with its two sides exchanged."""
+        return Machine(self.units[::-1], self.values[::-1], Reversed(self.coupling), self.kernel)
 
     # Fields.
 
@@ -164,18 +168,41 @@ class Pass(NamedTuple):
     fields: list[Tensor]
 
 
-class Stack(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Stack:
     """Machines from the input upwards, run on means. `nudges`, one for each level, are added to the fields."""
 
     levels: Sequence[Machine]
     linear: tuple[Tensor, Tensor] | None = None
     """Two matrices of shape (features, codes), for a path from the input to the code and back beside the levels."""
+    rectifies: bool = False
+    """Whether the way down passes through the ReLU units too."""
     filling_steps: int = 0
     """Of `mean_field`, if the data may have NaN for its gaps."""
 
     @property
     def form(self) -> Hashable:
-        return *(level.form for level in self.levels), self.linear is None
+        return *(level.form for level in self.levels), self.linear is None, self.rectifies
+
+    def with_gaps(self, filling_steps: int) -> Self:
+        return dataclasses.replace(self, filling_steps=filling_steps)
+
+    # As one undirected machine, which a plain stack is only if it has one level.
+
+    @property
+    def machine(self) -> Machine:
+        (level,) = self.levels
+        return level
+
+    def inferred(self, v: Tensor) -> Tensor:
+        """Visible states of `machine`, with means for any that the data does not set."""
+        return v
+
+    def by_level(self, gradients: dict[str, Tensor], means: list[Tensor]) -> tuple[list[Any], list[Any]]:
+        """The gradients of `machine`, and the means of its sides, for each level."""
+        return [gradients], [means]
+
+    # Up and down.
 
     def up(self, v: Tensor, nudges: Sequence[Tensor] | None = None) -> Pass:
         """From the first level's states to codes."""
@@ -199,6 +226,8 @@ class Stack(NamedTuple):
                 field += ops.matmul(inputs[0], ops.transpose(self.linear[1]))
             fields.append(field if nudges is None else field + nudges[index])
             h = level.data_mean(fields[-1])
+            if self.rectifies and index and not self.levels[index - 1].hidden.has_energy:
+                h = self.levels[index - 1].hidden.mean(h)
         return Pass(h, inputs[::-1], fields[::-1])
 
     def mean_field(self, v: Tensor, known: Tensor, steps: int) -> tuple[Tensor, Pass, Pass]:
@@ -228,6 +257,10 @@ class Stack(NamedTuple):
         down = self.mean_field(*self.levels[0].visible.known_states(x), max(self.filling_steps, 1))[2]
         return ops.where(ops.isnan(x), self.levels[0].visible.sized(down.output, x), x)
 
+    @property
+    def takes_stored(self) -> bool:
+        return isinstance(self.levels[0].coupling, Dense)
+
     def encode_stored(self, places: Tensor, values: Tensor, features: int) -> Tensor:
         """`encode` of sparse rows, from the `values` that they store, padded with NaN, and the units that those set."""
         first, units = self.levels[0], self.levels[0].visible
@@ -250,33 +283,51 @@ class Stack(NamedTuple):
     def reconstruction_error(self, x: Tensor) -> Tensor:
         return ops.sum(outside_gaps(x, self.levels[0].visible.squared_error(x, self.reconstruct(x))), axis=1)
 
-    def _nearest_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _nearest(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Values outside the units' range count as the nearest inside, plus a penalty for each feature."""
         valid, outside = self.levels[0].visible.nearest_valid(x)
-        return self.states(valid), outside_gaps(x, outside)
+        return valid, outside_gaps(x, outside)
 
     def free_energy(self, x: Tensor) -> Tensor:
         """Of the first level."""
-        first, (v, outside) = self.levels[0], self._nearest_states(x)
+        first, (x, outside) = self.levels[0], self._nearest(x)
+        v = self.states(x)
         return first.free_energy(v, first.hidden_field(v)) + ops.sum(outside, axis=1) + first.visible.log_jacobian()
 
     def error_anomalies(self, x: Tensor) -> Tensor:
         """For each feature, the error of its reconstruction in standardised units."""
-        v, outside = self._nearest_states(x)
-        units = self.levels[0].visible
-        return units.mismatch(units.target(units.nearest_valid(x)[0]), self.down(self.up(v).output).fields[0]) + outside
+        units, (x, outside) = self.levels[0].visible, self._nearest(x)
+        return units.mismatch(units.target(x), self.down(self.encode(x)).fields[0]) + outside
 
-    def energy_anomalies(self, x: Tensor) -> Tensor:
-        """The free energy, shared out: each feature's surprise given the hidden means, and the rest evenly.
+    def log_weight(self, x: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """For each row, a bound on log p(x) + log Z, and visible states of the machine whose Z that is.
 
-        Above the first level, each adds its correction to the prior of those means, as in a belief network's bound.
+        Here it is a belief network's, from one sample upwards, and exact for one level.
         """
-        first, (v, outside) = self.levels[0], self._nearest_states(x)
-        up = self.up(v)
+        score = 0.0
+        for depth, level in enumerate(self.levels, 1):
+            v = level.visible.standardize(x)
+            field = level.hidden_field(v)
+            score -= level.free_energy(v, field) + level.visible.log_jacobian()
+            if depth < len(self.levels):
+                # p(v | h) / q(h | v) = p(v) / p(h) within this RBM, whose Z cancels.
+                x = level.sample_hidden(field, noise)
+                score += level.swapped().free_energy(x, level.visible_field(x))
+        return score, v
+
+    def _energy(self, up: Pass) -> Tensor:
+        """The negative of that bound, at the means."""
         energy = sum(map(Machine.free_energy, self.levels, up.inputs, up.fields))
         for level, field in zip(self.levels[:-1], up.fields, strict=False):
             h = level.hidden.mean(field)
             energy -= level.swapped().free_energy(h, level.visible_field(h))
+        return energy
+
+    def energy_anomalies(self, x: Tensor) -> Tensor:
+        """The free energy, shared out: each feature's surprise given the hidden means, and the rest evenly."""
+        first, (x, outside) = self.levels[0], self._nearest(x)
+        up = self.up(v := self.states(x))
+        energy = self._energy(up)
         own = first.visible.surprise(v, first.visible_field(first.hidden.mean(up.fields[0])))
         # Outliers in the training data get a small mode of their own, but stay far from the rest.
         return own + (energy - ops.sum(own, axis=1))[:, None] / x.shape[1] + outside + first.visible.remoteness(v) / 2

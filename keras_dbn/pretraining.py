@@ -16,6 +16,7 @@ from keras_dbn import samplers, settings
 from keras_dbn import units as unit_types
 from keras_dbn.backend import noise
 from keras_dbn.data.rows import RESIDENT_BYTES, Rows
+from keras_dbn.data.survey import Survey, survey_of
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
@@ -23,6 +24,7 @@ from keras_dbn.models.autoencoder import UnrolledAutoencoder
 from keras_dbn.training import intake
 
 _PASSES, _UPDATES, _AUTO_EPOCHS = 5, (1000, 3000), 5
+_SURVEYED_VALUES = 2**23
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
     keras.callbacks.CSVLogger: "filename",
@@ -68,7 +70,7 @@ def greedy_pretrain(
     ```
 
     Args:
-        layers: Widths, `RBMLayer`s and `DenoisingDense`s, from the input upwards. Layers are trained in
+        layers: Widths, RBMs and denoising layers, from the input upwards. Layers are trained in
             place; frozen ones are skipped. A width is an RBM trained by CD-1, linear if it is the top one.
         x: Anything that `RBMLayer.fit` takes. Datasets and memory maps are streamed for every layer.
         epochs: For all layers, or a list with one for each. So are `batch_size` and `optimizer`. "auto" is as
@@ -99,6 +101,7 @@ def greedy_pretrain(
     reader = dataclasses.replace(intake.reader(trained[0], adapts=True), takes_targets=False)
     rows, validation = reader.read_split((x, None, sample_weight, observed), validation_data, validation_split)
     limit = intake.survey_limit(rows, steps_per_epoch, batch_sizes[0] or rows.batch_size)
+    stack.check_shapes(trained, rows.shape)
     chooses_units = isinstance(listed[0], int) and visible == "auto"
 
     backup = None if callable(callbacks) else _find_backup(callbacks)
@@ -119,7 +122,7 @@ def greedy_pretrain(
                 _load_finished(layer, finished, optimizers[index])
         else:
             if verbose:
-                print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.units} units", flush=True)
+                print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.code_width} units", flush=True)
             own = callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, index)
             for callback in own:
                 if hasattr(callback, "_set_stack"):
@@ -137,7 +140,8 @@ def greedy_pretrain(
                 if finished:
                     _save_finished(layer, finished)
         if layer is not trained[-1]:
-            rows, validation = _encoded(rows, layer), validation and _encoded(validation, layer)
+            rows = dataclasses.replace(_encoded(rows, layer), surveyed=_encoded_survey(survey, layer))
+            validation = validation and _encoded(validation, layer)
     if backup and backup.delete_checkpoint:
         _delete_backup(Path(backup.backup_dir), len(trained))
 
@@ -164,7 +168,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
             layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stack.dtype_policy(listed))
             layer._stands_for_a_width = True
         if not isinstance(layer, Pretrainable):
-            raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an `RBMLayer` or a `DenoisingDense`.")
+            raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an RBM or a denoising layer.")
         if layer.seed is None and not layer.built:
             layer.seed = stack.layer_seed(seed, index)
         layers.append(layer)
@@ -176,10 +180,18 @@ def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
     if (
         rows.sparse
         and rows.missing == np.isnan(layer.visible.absent)
-        and len(rows.sparse.weight) * layer.units * 4 <= RESIDENT_BYTES
+        and len(rows.sparse.weight) * layer.code_width * 4 <= RESIDENT_BYTES
     ):
-        return Rows.from_table(rows.sparse._replace(x=layer._inference.rows_of("encode", rows)), (layer.units,))
-    return rows.mapped(lambda x: layer._inference.rows_of("encode", Rows.from_array(x)), layer.units)
+        return Rows.from_table(rows.sparse._replace(x=layer._inference.rows_of("encode", rows)), layer.code_shape)
+    return rows.mapped(lambda x: layer._inference.rows_of("encode", Rows.from_array(x)), layer.code_shape)
+
+
+def _encoded_survey(survey: Survey, layer: Pretrainable) -> Survey | None:
+    """From the sample alone, if the codes are bounded, so that no pass has to check them."""
+    sample = survey.sample.select(slice(None, None, -(-len(survey.sample.x) * layer.code_width // _SURVEYED_VALUES)))
+    if not (layer.hidden.bounds and sample.weight.any()):
+        return None
+    return survey_of(_encoded(Rows.from_table(sample, survey.shape), layer))._replace(num_rows=survey.num_rows)
 
 
 @contextlib.contextmanager

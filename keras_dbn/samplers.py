@@ -119,7 +119,7 @@ class _Persistent(Sampler):
         return self.num_chains
 
     def init(self, machine: Machine) -> dict[str, np.ndarray]:
-        off = ops.zeros((self.num_chains, machine.widths[1]), machine.kernel.dtype)
+        off = ops.zeros((self.num_chains, machine.widths[1]), machine.dtype)
         return {name: backend.to_numpy(value) for name, value in self.start_at(off).items()}
 
     def _run_locally(self, machine: Machine, state: State, noise: Noise) -> State:

@@ -12,6 +12,7 @@ BITS = (np.random.default_rng(0).random((3, 12)) < 0.5)[np.arange(60) % 3] ^ (
 )
 BITS = BITS.astype("float32").reshape(60, 3, 4)
 REALS = (BITS * 3 + np.random.default_rng(2).normal(5, 0.5, BITS.shape)).astype("float32")
+COLOURS = np.stack([REALS, REALS[:, ::-1], -REALS], axis=-1)
 CLASSES = np.eye(4, dtype="float32")[np.random.default_rng(3).integers(4, size=(60, 3))]
 CODES = np.column_stack([BITS[:, 0, :2].sum(axis=1), REALS[:, 0, 0], BITS[:, 1, 0]])
 TABLE = kd.units.Table(
@@ -37,6 +38,13 @@ MODELS = {
     "denoising": (lambda: kd.DenoisingDense(4, kd.corruption.SaltAndPepper(0.2, exact=True), "tanh", seed=0), BITS),
     "tied autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], seed=0), BITS),
     "untied autoencoder": (lambda: kd.UnrolledAutoencoder([5, 2], tied=False, seed=0), REALS),
+    "convolutional rbm": (lambda: kd.ConvRBMLayer(2, 3, 2, sampler="pcd", seed=0), BITS),
+    "convolutional denoising": (lambda: kd.DenoisingConv2D(2, 2, padding="valid", seed=0), COLOURS),
+    "convolutional autoencoder": (
+        lambda: kd.UnrolledAutoencoder([kd.DenoisingConv2D(2, 3, 2, activation="relu"), 2], tied=False, seed=0),
+        COLOURS,
+    ),
+    "deep machine": (lambda: kd.DeepBoltzmannMachine([5, 4], sampler="pcd", mean_field_steps=2, seed=0), BITS),
     "belief network": (lambda: kd.DeepBeliefNetwork([kd.RBMLayer(5, seed=0), kd.RBMLayer(4, seed=1)]), BITS),
 }
 
@@ -75,7 +83,7 @@ def hot_loops(name):
         results["draws"] = model.impute(x[:2], observed, num_samples=2, steps=5).shape
         results["exact"] = kd.likelihood.exact_log_partition(model)
         results["gaps"] = model.fit(x, observed=observed, verbose=0).history["loss"]
-        if model.visible.group_states() is not None:
+        if isinstance(model, kd.RBMLayer) and model.visible.group_states() is not None:
             results["pseudo"] = [kd.likelihood.pseudo_likelihood(model, x, exact=exact) for exact in (True, False)]
     return model, results
 

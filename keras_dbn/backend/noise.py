@@ -40,6 +40,11 @@ def make_key(*numbers: int) -> np.ndarray:
     return np.random.SeedSequence([len(numbers), *numbers]).generate_state(2).view("int32").astype(backend.index)
 
 
+def next_key(key: np.ndarray, number: int) -> np.ndarray:
+    """A key of its own for each `number`."""
+    return make_key(*key.astype("uint32").tolist(), number)
+
+
 class Noise:
     """A sequence of independent draws, fixed by a key of two 32-bit words."""
 

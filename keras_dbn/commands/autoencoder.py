@@ -17,6 +17,9 @@ from keras_dbn import settings
 from keras_dbn.backend import backend
 from keras_dbn.commands import errors
 
+CONV = {}
+_ABOVE_CONVOLUTIONS, _CONVOLUTION_EPOCHS = [256, 64], 3
+
 
 def verbosity(options: argparse.Namespace) -> int:
     return 0 if options.quiet else 1 if sys.stdout.isatty() else 2
@@ -31,6 +34,14 @@ def widths_for(given: list[str] | None, features: int) -> list[int]:
     if not all(word.isdecimal() for word in words):
         raise ValueError(f"--layers takes widths, as in `--layers 500 100 10`. Received: {' '.join(given)}")
     return [int(word) for word in words]
+
+
+def _convolutions(shape: tuple[int, ...]) -> list[Any]:
+    """For images over 32 pixels a side, layers that halve them until a side is at most 8."""
+    if len(shape) not in (2, 3) or math.prod(shape[2:]) > 4 or min(shape[:2]) < 16 or max(shape[:2]) <= 32:
+        return []
+    halvings = math.ceil(math.log2(max(shape[:2]) / 8))
+    return [kd.DenoisingConv2D(min(16 * 2**depth, 64), 4, 2, **CONV) for depth in range(halvings)]
 
 
 def _output_folder(out: Path | None, overwrite: bool) -> Path:
@@ -51,12 +62,16 @@ def run(options: argparse.Namespace) -> None:
     data = kd.datasets.load(options.data, options.image_size)
     verbose = verbosity(options)
     # An untrained level reads the data as the real one will, so unsuitable test rows are found before training.
-    features = math.prod(kd.greedy_pretrain([1], data.x_train, 0, validation_data=data.x_test, verbose=0).row_shape)
-    widths = widths_for(options.layers, features)
+    shape = kd.greedy_pretrain([1], data.x_train, 0, validation_data=data.x_test, verbose=0).row_shape
+    features, convolutions = math.prod(shape), _convolutions(shape)
+    widths = _ABOVE_CONVOLUTIONS if convolutions and not options.layers else widths_for(options.layers, features)
     out.mkdir(parents=True, exist_ok=True)
 
+    # A filter sees every position of an image, so it learns in few passes.
+    epochs = [_CONVOLUTION_EPOCHS if options.pretrain_epochs == "auto" else options.pretrain_epochs] * len(convolutions)
+    epochs += [options.pretrain_epochs] * len(widths)
     model = kd.greedy_pretrain(
-        widths, data.x_train, options.pretrain_epochs, tied=not options.untied, seed=options.seed, verbose=verbose
+        convolutions + widths, data.x_train, epochs, tied=not options.untied, seed=options.seed, verbose=verbose
     )
     if verbose:
         print("Fine-tuning")
@@ -66,7 +81,8 @@ def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         staged = Path(scratch, "new")
         staged.mkdir()
-        summary = {"layers": widths, "divisor": data.divisor} | _write_results(model, history, data, staged)
+        summary = {"filters": [layer.filters for layer in convolutions], "layers": widths, "divisor": data.divisor}
+        summary |= _write_results(model, history, data, staged)
         (staged / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
         for path in list(out.iterdir()):
             if (staged / path.name).exists() or re.fullmatch(r"saved_model|features_\d+\.png", path.name):

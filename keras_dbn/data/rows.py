@@ -183,12 +183,12 @@ class Rows:
         held_out = Rows.from_table(sample.select(np.isin(hashed, chosen)), self.shape, missing=self.missing)
         return dataclasses.replace(self, read=read), held_out
 
-    def transformed(self, function: Callable[[Chunk], Chunk], width: int | None = None) -> "Rows":
+    def transformed(self, function: Callable[[Chunk], Chunk], shape: tuple[int, ...] | None = None) -> "Rows":
         """`function` of each chunk: computed now if the result fits, otherwise on every pass."""
         rows = (
             self
-            if width is None
-            else dataclasses.replace(self, shape=(width,), missing=False, layout=None, surveyed=None, sparse=None)
+            if shape is None
+            else dataclasses.replace(self, shape=shape, missing=False, layout=None, surveyed=None, sparse=None)
         )
         table, select = self.table, self.select
         if table is not None and len(table.x) * math.prod(rows.shape) * table.x.itemsize <= RESIDENT_BYTES:
@@ -209,9 +209,9 @@ class Rows:
             return self
         return self.transformed(lambda chunk: (check(chunk), chunk)[1])
 
-    def mapped(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> "Rows":
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> "Rows":
         """`function` of each row, without targets."""
-        return self.transformed(lambda chunk: Chunk(function(chunk.x), None, chunk.weight), width)
+        return self.transformed(lambda chunk: Chunk(function(chunk.x), None, chunk.weight), shape)
 
 
 def selections(count: int, size: int, rng: np.random.Generator | None) -> Iterator[slice | np.ndarray]:

@@ -15,7 +15,7 @@ from keras_dbn.datasets.tables import SUFFIXES, read_table
 __all__ = ["Data", "load", "read_fasta", "read_table", "sequence_weights", "whitened_patches"]
 
 
-def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Data:
+def load(source: str | os.PathLike[str] = "digits", image_size: int | None = 32) -> Data:
     """Loads `source`, and holds out 15% at random unless it has a test split. Never unpickles.
 
     Args:
@@ -24,10 +24,11 @@ def load(source: str | os.PathLike[str] = "digits", image_size: int = 32) -> Dat
             gives frames unless it is all numbers with no gaps; a folder of images, labelled by its
             subfolders, which may lie in `train` and `test`; or a TensorFlow Datasets name.
         image_size: A folder's images, and a named set's if their sizes differ, are shrunk
-            until their longer side is at most this.
+            until their longer side is at most this. None is 128, or 64 or 32 if that many images would pass 1 GiB.
     """
     path = Path(source).expanduser()
-    settings.check_count("image_size", image_size)
+    if image_size is not None:
+        settings.check_count("image_size", image_size)
     if path.is_dir():
         return read_folder(path, image_size)
     if path.is_file() and path.name.lower().removesuffix(".gz").endswith(SUFFIXES):

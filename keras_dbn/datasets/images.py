@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from keras_dbn.data.rows import RESIDENT_BYTES
 from keras_dbn.datasets.splits import Data, Split, as_data, check_size
 
 MOST_PIXELS = 2**27
@@ -18,7 +19,12 @@ _HELD_OUT_FOLDERS = ("test", "testing", "validation", "valid", "val")
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 
-def read_folder(folder: Path, image_size: int) -> Data:
+def affordable_size(count: int) -> int:
+    """The longest side at which this many colour images can stay on the device."""
+    return next((size for size in (128, 64) if 12 * count * size**2 <= RESIDENT_BYTES), 32)
+
+
+def read_folder(folder: Path, image_size: int | None) -> Data:
     files = _files(folder)
     names = [name for name in files if name.suffix.lower() in _SUFFIXES.split()]
     if not names:
@@ -29,6 +35,7 @@ def read_folder(folder: Path, image_size: int) -> Data:
         logging.getLogger("keras_dbn").warning(
             "Left out %d files that are not images or lie in no split, such as %r.", len(left_out), str(left_out[0])
         )
+    image_size = image_size or affordable_size(len(used))
     check_size((len(used), image_size, image_size), repr(str(folder)))
     images, is_deep = zip(*(_read(folder / name, image_size) for name in used), strict=True)
     x, deep, divisor = stacked(images), np.array(is_deep), 255.0

@@ -11,7 +11,7 @@ from keras_dbn.datasets import images
 from keras_dbn.datasets.splits import Data, Split, as_data, check_size
 
 
-def fetch(name: str, image_size: int) -> Data:
+def fetch(name: str, image_size: int | None) -> Data:
     try:
         backend.keep_tensorflow_off_the_gpu()
         import tensorflow_datasets as tfds
@@ -25,15 +25,15 @@ def fetch(name: str, image_size: int) -> Data:
         ) from error
     keys, label = _keys(name, info)
     shape = info.features[keys[0]].shape
-    has_sizes = None in shape
+    has_sizes, side = None in shape, image_size or images.affordable_size(info.splits.total_num_examples)
 
     def read(split: str) -> tuple[list[Any], np.ndarray | None]:
-        check_size((info.splits[split].num_examples, *(size or image_size for size in shape)), repr(name))
+        check_size((info.splits[split].num_examples, *(size or side for size in shape)), repr(name))
         wanted = splits[split].map(lambda row: {key: row[key] for key in (*keys, label) if key})
         rows, labels = [], []
         for batch in wanted.batch(1 if has_sizes else 1024).as_numpy_iterator():
             x = batch[keys[0]] if shape else np.stack([batch[key] for key in keys], axis=1)
-            rows.append(_shrunk(x[0], image_size) if has_sizes else x)
+            rows.append(_shrunk(x[0], side) if has_sizes else x)
             labels.append(batch.get(label))
         return rows, np.concatenate(labels) if label else None
 

@@ -1,5 +1,6 @@
 """The variables of one level: two sides and their coupling."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -28,7 +29,7 @@ _WEIGHT_OPTIONS = [
 
 
 class Level(keras.Layer):
-    """`kernel`, of shape (visible, hidden), `visible_bias`, `hidden_bias`, and what else the visible units need."""
+    """`kernel`, which its coupling shapes, `visible_bias`, `hidden_bias`, and what else the visible units need."""
 
     units: Any = Setting(functools.partial(settings.check_count, "units"), fixed=True)
     visible: Any = Setting(lambda given: unit_types.get(given, "visible"), fixed=True)
@@ -46,9 +47,9 @@ class Level(keras.Layer):
 
     def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
         options = {name: kwargs.pop(name, None) for name in (*_WEIGHT_OPTIONS, "columns", "schema")}
-        only_stored = kwargs.pop("only_stored", False)
+        only_stored, coupling = kwargs.pop("only_stored", False), kwargs.pop("coupling", None) or Dense()
         super().__init__(**kwargs)
-        self._only_stored = only_stored
+        self._only_stored, self._unsized = only_stored, settings.resolve(coupling, Coupling, {}, "coupling")  # type: ignore[type-abstract]
         for name, value in options.items():
             setattr(self, name, value)
         self.units, self.visible, self.hidden = units, visible, hidden
@@ -58,26 +59,40 @@ class Level(keras.Layer):
         if isinstance(self.hidden, unit_types.Auto | unit_types.Table) or not self.hidden.generates:
             raise ValueError(f'Only visible units can be {self.hidden}. Use `hidden="bernoulli"`.')
 
-    def _coupling(self) -> Coupling:
-        return Dense(self.compute_dtype)
+    def _coupling_for(self, shape: tuple[Any, ...]) -> Coupling:
+        """For rows of this shape. Raises if they do not suit."""
+        if not shape or None in shape:
+            raise ValueError(
+                f"`{self.name}` needs a batch axis, then axes of known size. Received: rows of shape {shape}"
+            )
+        shape = tuple(map(int, shape))
+        width = len(self.visible.state_features(math.prod(shape)))
+        coupling = self._sized(shape if width == math.prod(shape) else (width,))
+        try:
+            weights = coupling.fan_in * coupling.code_shape[-1]
+        except ValueError as reason:
+            raise ValueError(f"`{self.name}` cannot take rows of shape {shape}: {reason}.") from None
+        if weights > MOST_WEIGHTS:
+            raise ValueError(
+                f"`{self.name}` would have {coupling.fan_in:,} x {self.units:,} weights, and the limit is "
+                f"{MOST_WEIGHTS:,}. Use fewer units or features."
+            )
+        return coupling
 
-    def _visible_width(self, input_shape: tuple[Any, ...]) -> int:
-        if len(input_shape) < 2 or None in input_shape[1:]:
-            raise ValueError(f"`{self.name}` needs a batch axis, then axes of known size. Received: {input_shape}")
-        return len(self.visible.state_features(math.prod(input_shape[1:])))
+    def _sized(self, state_shape: tuple[int, ...]) -> Coupling:
+        return dataclasses.replace(self._unsized, dtype=self.compute_dtype, row_shape=state_shape, units=self.units)
+
+    @property
+    def _coupling(self) -> Coupling:
+        return self._sized(tuple(self._state_shape))
 
     def _add_weights(
         self, input_shape: tuple[Any, ...], seed: int, stddev: float, tied: bool = True, learn_parameters: bool = False
     ) -> None:
-        width = self._visible_width(input_shape)
+        coupling = self._coupling_for(input_shape[1:])
+        shape, width, learned = coupling.kernel_shape, math.prod(coupling.row_shape), []
         self.visible.check_width(width)
-        if width * self.units > MOST_WEIGHTS:
-            raise ValueError(
-                f"`{self.name}` would have {width:,} x {self.units:,} weights, and the limit is {MOST_WEIGHTS:,}. "
-                "Use fewer units or features."
-            )
-        self._row_shape = tuple(map(int, input_shape[1:]))
-        shape, learned = self._coupling().kernel_shape((width,), self.units), []
+        self._row_shape, self._state_shape = tuple(map(int, input_shape[1:])), coupling.row_shape
 
         def add(name: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True, **rules: Any) -> None:
             weight = self.add_weight(shape, initializer, trainable=trainable, autocast=False, name=name, **rules)
@@ -104,6 +119,11 @@ class Level(keras.Layer):
     def row_shape(self) -> tuple[int, ...]:
         """The shape of one input row."""
         return tuple(self._row_shape)
+
+    @property
+    def code_shape(self) -> tuple[int, ...]:
+        """The shape of one output row."""
+        return self._coupling.code_shape
 
     @property
     def input_units(self) -> Units:
@@ -133,10 +153,11 @@ class Level(keras.Layer):
     def _machine(self) -> Machine:
         """The current weights."""
         visible = {name: getattr(self, f"visible_{name}").value for name, *_ in [("bias",), *self.visible.parameters]}
+        coupling = self._coupling
         return Machine(
             (self.visible, self.hidden),
-            (visible, {"bias": self.hidden_bias.value}),
-            self._coupling(),
+            (visible, {"bias": coupling.spread(self.hidden_bias.value)}),
+            coupling,
             self.kernel.value,
             self.decoder_kernel.value if "decoder_kernel" in self._learned_names else None,
         )
@@ -220,6 +241,7 @@ class Level(keras.Layer):
         config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
         return config | {
             "only_stored": self._only_stored,
+            "coupling": None if self._unsized == Dense() else keras.saving.serialize_keras_object(self._unsized),
             "columns": self.columns and list(map(list, self.columns.items())),
         }
 

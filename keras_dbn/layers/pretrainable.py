@@ -1,4 +1,4 @@
-"""What `RBMLayer` and `DenoisingDense` share: a model of one level, which is itself."""
+"""What RBMs and denoising layers share: a model of one level, which is itself."""
 
 import math
 from collections.abc import Sequence

@@ -1,39 +1,37 @@
 """The restricted Boltzmann machine."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import scipy.sparse
 
-from keras_dbn import chains, samplers, settings
+from keras_dbn import samplers, settings
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.contacts import coupling_strengths
-from keras_dbn.data.rows import Rows, pad
+from keras_dbn.couplings import Dense
 from keras_dbn.data.survey import Survey
 from keras_dbn.layers import filling
+from keras_dbn.layers.generative import Generative
 from keras_dbn.layers.generators import ByChains, ByColumns
 from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.machine import Machine, Stack
 from keras_dbn.settings import Setting
-from keras_dbn.training.contrastive import Contrastive, with_base
-from keras_dbn.training.defaults import LAYER_EPSILON, DecayingAdam
+from keras_dbn.training.contrastive import Contrastive
+from keras_dbn.training.defaults import DecayingAdam
 from keras_dbn.training.masked import MaskedPrediction
 from keras_dbn.training.mixing import MixingWatch
 from keras_dbn.training.rule import Rule
 from keras_dbn.units import Auto, Bernoulli, Gaussian, Table, Units, auto
 
-MOST_SAMPLED_VALUES = 2**30
 _NARROW = 12
 _TYPICAL_ROWS = 2000
 _MASKED_STDDEV = 0.05
-_STRONGEST_FIRST_DECAY = 1.5
 
 
 @settings.register
-class RBMLayer(Pretrainable):
+class RBMLayer(Pretrainable, Generative):
     """A restricted Boltzmann machine: a layer that gives hidden means, and a generative model to `fit`.
 
     ```python
@@ -63,9 +61,7 @@ class RBMLayer(Pretrainable):
             first `fit` starts the visible bias at the data's base rates.
     """
 
-    sampler: Any = Setting(samplers.get)
     learn_variance: Any = Setting(bool, fixed=True)
-    _first_round_updates = 2000
     _stands_for_a_width = False
     """If so, its sampler is not the user's choice."""
 
@@ -97,8 +93,11 @@ class RBMLayer(Pretrainable):
         if self.visible == Auto():
             self.visible = "bernoulli"
         # From small weights, all the units of a narrow layer learn the largest modes, and the rest merge.
-        diversity = min(1, _NARROW / self.units) ** 2 * (self._is_generative() and self.hidden == Bernoulli())
-        stddev = _MASKED_STDDEV if self._is_masked() else 2.4 * diversity / math.sqrt(self._visible_width(input_shape))
+        coupling = self._coupling_for(input_shape[1:])
+        diversity = min(1, _NARROW / math.prod(coupling.code_shape)) ** 2 * (
+            self._is_generative() and self.hidden == Bernoulli()
+        )
+        stddev = _MASKED_STDDEV if self._is_masked() else 2.4 * diversity / math.sqrt(coupling.fan_in)
         self._build_level(input_shape, self.learn_variance and not self._is_masked(), stddev)
 
     def _prefers_table(self) -> bool:
@@ -135,7 +134,7 @@ class RBMLayer(Pretrainable):
         return sampler
 
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule:
-        sampler, devices = self._suited(self.sampler), self._replicas.count
+        sampler = self._suited(self.sampler)
         if loss is not None:
             raise ValueError("An RBM follows the gradient of its likelihood and takes no `loss`. Use `metrics`.")
         if not self.hidden.has_energy and {"free_energy", "free_energy_gap"} & set(measures):
@@ -146,12 +145,14 @@ class RBMLayer(Pretrainable):
             return MaskedPrediction(k=sampler.k, measures=measures, **self._rule_settings())
         if self.corruption and sampler.persistent_chains:
             raise ValueError(f'`corruption` changes where chains start, and {sampler} never restarts. Use "cd".')
-        if sampler.persistent_chains % devices:
-            raise ValueError(f"`num_chains` must be a multiple of the {devices} devices. Received: {sampler}")
+        self._check_chains_divide()
         if isinstance(sampler, samplers.Adaptive) and "tempering" in self._trainer.notes:
-            sampler = sampler.tempered(devices)
-        learns = self.learn_variance and any(parameter.learned for parameter in self.visible.parameters)
+            sampler = sampler.tempered(self._replicas.count)
+        learns = self._learns_parameters()
         return Contrastive(sampler=sampler, learn_parameters=learns, measures=measures, **self._rule_settings())
+
+    def _learns_parameters(self) -> bool:
+        return self.learn_variance and any(parameter.learned for parameter in self.visible.parameters)
 
     def _peak_rate(self) -> float:
         if self._is_masked():
@@ -161,8 +162,7 @@ class RBMLayer(Pretrainable):
         return 0.01 / math.prod(2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in sides)
 
     def _optimizer_settings(self) -> dict[str, float]:
-        momentum = 0.9 if self._is_masked() else 0.5
-        return {"warmup": 0.02, "kernel_decay": 0.02, "beta_1": momentum, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
+        return super()._optimizer_settings() | ({"beta_1": 0.9} if self._is_masked() else {})
 
     def _is_masked(self) -> bool:
         return isinstance(self.sampler, samplers.Masked)
@@ -181,20 +181,12 @@ class RBMLayer(Pretrainable):
 
     def _before_first_update(self, survey: Survey, searches: bool) -> None:
         if self._is_generative() or self._is_masked():
-            # Chance correlations between units grow with their number over that of the rows.
-            self._trainer.kernel_decay = min(self.kernel.shape[0] / survey.num_rows, _STRONGEST_FIRST_DECAY)
+            super()._before_first_update(survey, searches)
 
     def _guards(self, survey: Survey) -> list[Any]:
         return (
             [MixingWatch(self, survey)] if self._is_generative() and isinstance(self.sampler, samplers.Adaptive) else []
         )
-
-    def _held_out_score(self, rows: Rows) -> float:
-        return self._drawing.held_out_score(rows)
-
-    def _least_gain(self, score: float) -> float:
-        # Longer training seldom hurts the likelihood, and the estimate is about this noisy.
-        return -0.1 if self._is_generative() else super()._least_gain(score)
 
     # Using the model.
 
@@ -204,9 +196,6 @@ class RBMLayer(Pretrainable):
     def _has_energy(self) -> bool:
         return self.hidden.has_energy and self.visible.generates
 
-    def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
-        return self._drawing.anomalies(stack, x)
-
     def free_energy(self, x: Any) -> Any:
         """F(x) for each row, where p(x) = exp(-F(x)) / Z. Unusual rows score high."""
         if not self._has_energy():
@@ -214,94 +203,10 @@ class RBMLayer(Pretrainable):
         return self._inference.apply(x, "free_energy")
 
     def _generator(self) -> Machine:
-        """The current weights, with the base model that chains start from."""
+        if not self._is_masked():
+            return super()._generator()
         self._require_built()
-        machine, state = self._machine(), self._trainer.state.values()
-        return machine._replace(base_bias=machine.visible_bias) if self._is_masked() else with_base(machine, state)
-
-    def _has_chains(self) -> bool:
-        return bool(self.sampler.persistent_chains and self._trainer.state.step_count())
-
-    def _starting_states(self, count: int, key: np.ndarray) -> Tensor:
-        """Hidden states to sample from: the training chains, which have mixed already, if any."""
-        if not self._has_chains():
-            return chains.from_base_rates(self._generator(), count, key)
-        rule: Any = self._rule()
-        return pad(backend.to_numpy(rule.sampler.positions(self._trainer.state.values())), count)
-
-    def _sampling_key(self, seed: int | None) -> np.ndarray:
-        self._require_built()
-        return self._trainer.state.sampling_key(seed, self.seed is not None)
-
-    def sample(
-        self,
-        num_samples: int,
-        steps: int = 1000,
-        *,
-        given: Any = None,
-        sampler: Any = None,
-        start: Any = None,
-        mean: bool = False,
-        seed: int | None = None,
-    ) -> Any:
-        """Draws rows from the model, as a frame if it learned from one. The model does not change.
-
-        By default chains are annealed from independent units and then jump between modes, so that each mode gets
-        its share. With `sampler` or `start`, each row comes from one plain chain instead, as it does for a model
-        of more than 131,072 weights that has training chains to start from. A model that learned by masked prediction
-        draws one column after another.
-
-        Args:
-            num_samples: How many rows to draw.
-            steps: Gibbs steps for each chain.
-            given: Values to hold fixed: a dictionary by column name, or one row with NaN for what is free.
-            sampler: "pcd" for Gibbs sampling, "pt" or a `ParallelTempering` to temper. Without `start`, chains
-                start where training left its own.
-            start: Rows to start the chains at, used in turn.
-            mean: Return the last step's visible means, which make smoother pictures.
-            seed: Fixes this call. Without it, a seeded layer continues its own sequence.
-        """
-        key, layout = self._sampling_key(seed), self._layout()
-        check_sample_size(num_samples, [self])
-        settings.check_count("steps", steps)
-        if given is None:
-            return layout.for_user(self._drawing.sample(num_samples, steps, sampler, start, mean, key))
-        if sampler is not None or start is not None or mean:
-            raise ValueError("`given` does not go with `sampler`, `start` or `mean`.")
-        return filling.sample_given(self, given, num_samples, steps, key)
-
-    def impute(
-        self,
-        x: Any,
-        observed: Any = "nan",
-        *,
-        num_samples: int | None = None,
-        probabilities: bool = False,
-        steps: int = 100,
-        seed: int | None = None,
-    ) -> Any:
-        """Fills the gaps with the best guess, and keeps every known cell. A frame comes back as a frame.
-
-        The best guess is a number's conditional mean, rounded as its column is, and the likeliest class.
-
-        Args:
-            x: Rows with gaps. What stands in a gap is never read.
-            observed: A mask that is True where `x` is known, for every entry or for one row; "nan"; or "stored".
-            num_samples: If given, return this many draws instead: a list of frames, or an array of shape
-                (rows, num_samples, *row_shape).
-            probabilities: Return a dictionary instead, with a frame of class probabilities for each column of classes.
-            steps: Gibbs steps for each chain, if the model uses chains.
-            seed: Fixes this call.
-        """
-        settings.check_count("steps", steps)
-        key, rows = self._sampling_key(seed), self._inference.read(x, strict=True, observed=observed)
-        if probabilities:
-            if num_samples is not None:
-                raise ValueError("Ask for `probabilities` or for `num_samples`, not both.")
-            return filling.class_probabilities(self, x, rows, steps, key)
-        if num_samples is not None:
-            check_sample_size(settings.check_count("num_samples", num_samples) * (rows.count or 1), [self])
-        return filling.impute(self, x, observed, rows, num_samples, steps, key)
+        return self._machine()._replace(base_bias=self.visible_bias.value)
 
     def top_items(self, x: Any, count: int = 10, observed: Any = None) -> np.ndarray:
         """For each row, the `count` unknown features with the highest best guess, as their numbers, best first.
@@ -317,8 +222,10 @@ class RBMLayer(Pretrainable):
 
         In a protein family the strongest pairs tend to touch. `x` gives typical rows; by default the model draws them.
         """
-        if not self.hidden.bounds:
-            raise ValueError(f"`couplings` needs bounded hidden units. Received: hidden={self.hidden}")
+        if not self.hidden.bounds or not isinstance(self._coupling, Dense):
+            raise ValueError(
+                f"`couplings` needs a dense layer with bounded hidden units. Received: {self!r}, {self.hidden}"
+            )
         rows = self._inference.read(self.sample(_TYPICAL_ROWS, seed=0) if x is None else x).gathered(_TYPICAL_ROWS)
         h, (low, high) = self._inference.rows_of("encode", rows), self.hidden.bounds
         owners = self.visible.state_features(math.prod(self.row_shape)) // self.visible.group_width
@@ -326,16 +233,4 @@ class RBMLayer(Pretrainable):
         return coupling_strengths(backend.to_numpy(self.kernel), variances, owners)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "sampler": keras.saving.serialize_keras_object(self.sampler),
-            "learn_variance": self.learn_variance,
-        }
-
-
-def check_sample_size(count: int, rbms: Sequence[RBMLayer]) -> None:
-    width = max(math.prod(rbm.row_shape) for rbm in rbms)
-    if settings.check_count("num_samples", count) * width > MOST_SAMPLED_VALUES:
-        raise ValueError(
-            f"{count:,} rows of {width} values are more than the {MOST_SAMPLED_VALUES:,} that one call returns. "
-            "Draw them in several calls."
-        )
+        return super().get_config() | {"learn_variance": self.learn_variance}

@@ -1,5 +1,6 @@
 """The deep autoencoder of Hinton and Salakhutdinov 2006."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from keras_dbn import settings
 from keras_dbn.corruption import Masking
+from keras_dbn.couplings import Dense
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.survey import Survey
 from keras_dbn.layers.level import Level
@@ -42,7 +44,7 @@ class UnrolledAutoencoder(Model):
     fine-tuning never changes them.
 
     Args:
-        layers: `RBMLayer`s, `DenoisingDense`s or widths. A width is a sigmoid layer, or linear at the top.
+        layers: RBMs, denoising layers or widths. A width is a sigmoid layer, or linear at the top.
         tied: If False, the decoder gets its own kernels, which start as copies of the encoder's.
         visible: The input's unit type when the first layer is a width. By default "auto", which looks at the data
             in the first `fit`: cross-entropy if it looks like bits or ink, otherwise squared error.
@@ -63,7 +65,7 @@ class UnrolledAutoencoder(Model):
         **kwargs: Any,
     ) -> None:
         listed = layers if isinstance(layers, _SharedBlocks) else stack.widths_or_layers(layers)
-        columns = kwargs.pop("columns", None)
+        columns, rectifies = kwargs.pop("columns", None), kwargs.pop("rectifies", True)
         super().__init__(seed=seed, **({"dtype": stack.dtype_policy(listed)} | kwargs))
         self.blocks = list(listed) if isinstance(listed, _SharedBlocks) else self._new_blocks(listed, tied, visible)
         """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
@@ -72,14 +74,14 @@ class UnrolledAutoencoder(Model):
         self.pretraining: Any = None
         """After `greedy_pretrain`, a `Pretraining` with the trained `layers` and their `histories`."""
         self._half = functools.cache(self._make_half)
-        self._restores_optimizer = True
+        self._restores_optimizer, self._rectifies = True, rectifies
         if self.blocks[0].built:
             self.build((None, *self.row_shape))
 
     def _new_blocks(self, listed: list[Any], tied: bool, visible: Any) -> list[TiedDense]:
         blocks: list[TiedDense] = []
         top = listed[-1]
-        code_width = top if isinstance(top, int) else top.units * (top.hidden == Gaussian())
+        code_width = top if isinstance(top, int) else top.units * (top.hidden == Gaussian() and top._unsized == Dense())
         for index, layer in enumerate(listed):
             seed, own = stack.layer_seed(self.seed, index), {"linear_width": 0 if index else code_width}
             if isinstance(layer, Level):
@@ -129,7 +131,7 @@ class UnrolledAutoencoder(Model):
     def _stack(self) -> Stack:
         first = self.blocks[0]
         linear = (first.linear_encoder.value, first.linear_decoder.value) if first.linear_width else None
-        return super()._stack()._replace(linear=linear)
+        return dataclasses.replace(super()._stack(), linear=linear, rectifies=self._rectifies)
 
     def _optimizer_settings(self) -> dict[str, float]:
         return {"kernel_decay": 0.1, "beta_2": 0.99}
@@ -173,11 +175,13 @@ class UnrolledAutoencoder(Model):
 
     def get_config(self) -> dict[str, Any]:
         blocks = [block.get_config() for block in self.blocks]
-        return super().get_config() | {"layers": blocks, "tied": self.tied, "identity": self.blocks[0].identity}
+        own = {"layers": blocks, "tied": self.tied, "identity": self.blocks[0].identity, "rectifies": self._rectifies}
+        return super().get_config() | own
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        config, rebuilt = dict(config), ties.rebuilt_so_far()
+        # In format 1, the decoder was linear where the encoder had ReLU units.
+        config, rebuilt = {"rectifies": False} | config, ties.rebuilt_so_far()
         first = rebuilt.get(identity := config.pop("identity"))
         blocks = _SharedBlocks(first.blocks if first else map(TiedDense.from_config, config["layers"]))
         model = super().from_config(config | {"layers": blocks})

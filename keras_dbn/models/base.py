@@ -1,5 +1,6 @@
 """The base of every public model: Keras's interface, handed on to collaborators."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -21,6 +22,8 @@ from keras_dbn.training.rule import Rule
 from keras_dbn.training.runner import Logs
 from keras_dbn.training.trainer import Trainer
 from keras_dbn.units import Units
+
+_VALUES_AT_ONCE = 2**24
 
 
 class Model(keras.Model):
@@ -103,6 +106,13 @@ class Model(keras.Model):
     def _stack(self) -> Stack:
         return Stack([level._machine() for level in self._levels()])
 
+    def _row_values(self) -> int:
+        return max(level._coupling.row_values for level in self._levels())
+
+    def _rows_at_once(self, wanted: int) -> int:
+        """Up to `wanted`, within a bound on memory."""
+        return min(wanted, max(1, _VALUES_AT_ONCE // self._row_values()))
+
     def _require_built(self) -> None:
         if not self.built:
             raise ValueError(f"`{self.name}` has no weights yet. Call `fit` or `build` first.")
@@ -113,9 +123,14 @@ class Model(keras.Model):
         return self._levels()[0].row_shape
 
     @property
+    def code_shape(self) -> tuple[int, ...]:
+        """The shape of one code, once the model is built."""
+        return self._levels()[-1].code_shape
+
+    @property
     def code_width(self) -> int:
-        """The length of one code."""
-        return self._levels()[-1].units
+        """The number of values in one code."""
+        return math.prod(self.code_shape) if self.built else self._levels()[-1].units
 
     @property
     def schema(self) -> Schema | None:
@@ -312,7 +327,7 @@ class Model(keras.Model):
         return self.predict(x)
 
     def encode(self, x: Any) -> Any:
-        """Codes, of shape (rows, code width). Tensors give tensors here and below; other data gives NumPy."""
+        """Codes, of shape (rows, *code_shape). Tensors give tensors here and below; other data gives NumPy."""
         return self._inference.apply(x, "encode")
 
     def decode(self, codes: Any) -> Any:

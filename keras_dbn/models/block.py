@@ -15,8 +15,9 @@ from keras_dbn.machine import Stack
 
 @settings.register
 class TiedDense(Level):
-    """One block of an `UnrolledAutoencoder`. If not `tied`, `decoder_kernel` is (visible, hidden) too.
+    """One block of an `UnrolledAutoencoder`, with any coupling; saved files go by this class's name.
 
+    If not `tied`, `decoder_kernel` has the shape of `kernel`.
     A first block that may see real values also holds the linear path to a code of `linear_width`.
     """
 
@@ -40,11 +41,12 @@ class TiedDense(Level):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         # Glorot's scale; a sigmoid's slope of 1/4 needs four times that to carry a signal through a stack.
         gain = 4 if self.hidden == unit_types.Bernoulli() else 1
-        stddev = gain * math.sqrt(2 / (self._visible_width(input_shape) + self.units))
+        coupling = self._coupling_for(input_shape[1:])
+        stddev = gain * math.sqrt(2 / (coupling.fan_in + coupling.links / math.prod(coupling.row_shape)))
         self._add_weights(input_shape, noise.resolve_seed(self.seed), stddev, self.tied)
         self.linear_width *= isinstance(self.visible, unit_types.Gaussian)
         for name in ("linear_encoder", "linear_decoder") * bool(self.linear_width):
-            shape = self.kernel.shape[0], self.linear_width
+            shape = self.visible_bias.shape[0], self.linear_width
             setattr(self, name, self.add_weight(shape, "zeros", trainable=False, autocast=False, name=name))
 
     @classmethod
@@ -70,10 +72,10 @@ class TiedDense(Level):
 
     def call(self, x: Tensor) -> Tensor:
         x, origin = ops.reshape(x, (-1, math.prod(self.row_shape))), self._origin()
-        return Stack([self._machine()]).encode(x if origin is None else x - origin)
+        return ops.reshape(Stack([self._machine()]).encode(x if origin is None else x - origin), (-1, *self.code_shape))
 
-    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
-        return input_shape[0], self.units
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return input_shape[0], *self.code_shape
 
     def get_config(self) -> dict[str, Any]:
         return (

@@ -10,7 +10,8 @@ from keras import ops
 
 from keras_dbn import chains, settings
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.layers.rbm import RBMLayer, check_sample_size
+from keras_dbn.layers.generative import check_sample_size
+from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.machine import Stack
 from keras_dbn.models import stack
 from keras_dbn.models.base import Model

@@ -47,7 +47,7 @@ class Inference:
     def shapes(self, part: str, x: Tensor = None) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shapes of an input row and an output row. Raises if `x` does not suit them."""
         model = self._model
-        row, code = model.row_shape, (model.code_width,)
+        row, code = model.row_shape, model.code_shape
         if part != "encode" and part not in model._computations():
             raise ValueError(f"`part` must be one of {list(model._computations())}. Received: part={part!r}")
         takes = code if part == "decode" else row
@@ -57,7 +57,7 @@ class Inference:
         return takes, gives
 
     def _compute_flat(self, x: Tensor, part: str, has_gaps: bool) -> Tensor:
-        stack = self._model._stack()._replace(filling_steps=self._model._filling_steps() if has_gaps else 0)
+        stack = self._model._stack().with_gaps(self._model._filling_steps() if has_gaps else 0)
         return (Stack.states if part == "states" else self._model._computations()[part])(stack, x)
 
     def compute(self, x: Tensor, part: str) -> Tensor:
@@ -83,7 +83,7 @@ class Inference:
             x = Reader(model.variable_dtype).read(x, observed=observed)
             model.build((None, *x.shape))
         model._require_built()
-        layout = Layout((model.code_width,)) if part == "decode" else model._levels()[0]._layout()
+        layout = Layout(model.code_shape) if part == "decode" else model._levels()[0]._layout()
         if layout.schema and is_frame(x) and part.startswith("anomaly"):
             x = layout.schema.encode(x, unseen=-1)  # a new class is unusual, not unknown
         absent = 0.0 if part == "decode" else model._levels()[0]._absent()
@@ -114,13 +114,16 @@ class Inference:
     def rows_of(self, part: str, rows: Rows, size: int = _CHUNK_ROWS) -> np.ndarray:
         """Flat results for rows that have been read already."""
         codes = self._stored_codes(rows) if part == "encode" else None
-        return in_chunks(self._program(part), rows, size) if codes is None else codes
+        return in_chunks(self._program(part), rows, self._model._rows_at_once(size)) if codes is None else codes
 
     def _stored_codes(self, rows: Rows) -> np.ndarray | None:
         """At a cost that follows the stored entries, if the rows are sparse and the units allow it."""
         model, features = self._model, math.prod(rows.shape)
         units = model._levels()[0].visible
-        if not rows.sparse or units.state_places(np.zeros((1, 1), int), features) is None:
+        if (
+            not (rows.sparse and model._stack().takes_stored)
+            or units.state_places(np.zeros((1, 1), int), features) is None
+        ):
             return None
         if (key := ("stored", *(level.dtype_policy.name for level in model._levels()))) not in self._programs:
             self._programs[key] = backend.compiled(lambda *x: model._stack().encode_stored(*x, features), model.weights)
@@ -133,6 +136,8 @@ class Inference:
 
     def _for_user(self, result: np.ndarray, part: str, given: Any) -> Any:
         """Rows come as a frame where an array could not hold them."""
+        if part == "encode":
+            return result.reshape(-1, *self._model.code_shape)
         if part not in (*_GIVE_DATA, "anomaly_by_column"):
             return result
         layout = self._model._levels()[0]._layout()
@@ -178,7 +183,7 @@ class Inference:
             return outputs
 
         listeners.on_predict_begin()
-        result = in_chunks(announced, rows, size)
+        result = in_chunks(announced, rows, self._model._rows_at_once(size))
         listeners.on_predict_end()
         return self._for_user(result, part, x)
 

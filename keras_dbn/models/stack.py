@@ -8,8 +8,10 @@ from typing import Any
 import keras
 
 from keras_dbn import settings
+from keras_dbn.couplings import Dense
+from keras_dbn.data import checks
 from keras_dbn.layers.level import Level
-from keras_dbn.units import Auto
+from keras_dbn.units import Auto, Table
 
 
 def widths_or_layers(layers: Any) -> list[Any]:
@@ -23,8 +25,7 @@ def widths_or_layers(layers: Any) -> list[Any]:
                 listed[index] = settings.check_count("width", layer)
             except ValueError:
                 raise ValueError(
-                    f"`layers[{index}]` must be a positive width, an `RBMLayer` or a `DenoisingDense`. "
-                    f"Received: {layer!r}"
+                    f"`layers[{index}]` must be a positive width, an RBM or a denoising layer. Received: {layer!r}"
                 ) from None
     names = [layer.name for layer in listed if isinstance(layer, Level)]
     if len(set(names)) < len(names):
@@ -38,30 +39,45 @@ def check_chain(layers: Sequence[Level]) -> None:
         lower._is_below_another = True
         if not upper.built and upper.visible == Auto():
             upper._stack_on(lower.hidden)
-        if upper.built and math.prod(upper.row_shape) != lower.units:
-            raise ValueError(
-                f"The widths do not chain: `{lower.name}` has {lower.units} units, but `{upper.name}` was "
-                f"built for {math.prod(upper.row_shape)} inputs. Use a new layer above `{lower.name}`."
-            )
         if lower.variable_dtype != upper.variable_dtype:
             raise ValueError(
                 f"`{lower.name}` has {lower.variable_dtype} weights but `{upper.name}` has {upper.variable_dtype}. "
                 "Give every layer the same `dtype`."
             )
-        upper.visible.check_width(lower.units)
         takes, gives = upper.input_units.bounds, lower.hidden.bounds
         if takes is not None and (gives is None or gives[0] < takes[0] or gives[1] > takes[1]):
             raise ValueError(
                 f"The {upper.input_units} visible units of `{upper.name}` cannot take the output of the "
                 f'{lower.hidden} hidden units of `{lower.name}`. Give it `visible="gaussian"`.'
             )
+    check_shapes(layers)
+
+
+def check_shapes(layers: Sequence[Level], row_shape: tuple[Any, ...] | None = None) -> None:
+    """Raises unless each layer can take rows of the shape that the one below gives, as far as those are known."""
+    shape = row_shape if layers[0].built or not isinstance(layers[0].visible, Table) else None
+    for lower, upper in itertools.pairwise(layers):
+        if lower.built or shape:
+            shape = lower.code_shape if lower.built else lower._coupling_for(shape).code_shape
+        elif lower._unsized == Dense():
+            shape = (lower.units,)
+        else:
+            continue
+        try:
+            upper.visible.check_width(math.prod(shape))
+            checks.check_width(shape, upper.row_shape, upper.name) if upper.built else upper._coupling_for(shape)
+        except ValueError as reason:
+            raise ValueError(
+                f"The layers do not chain: `{lower.name}` gives rows of shape {shape}, but {reason}"
+            ) from None
 
 
 def build_chain(layers: Sequence[Level], input_shape: tuple[Any, ...]) -> None:
+    check_shapes(layers, tuple(input_shape[1:]))
     for layer in layers:
         if not layer.built:
             layer.build(input_shape)
-        input_shape = (None, layer.units)
+        input_shape = (None, *layer.code_shape)
 
 
 def dtype_policy(listed: Sequence[Any]) -> keras.DTypePolicy:

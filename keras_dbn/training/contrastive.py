@@ -1,4 +1,4 @@
-"""How an RBM learns: contrastive divergence (Hinton 2002) and its persistent forms."""
+"""How a Boltzmann machine learns: contrastive divergence (Hinton 2002) and its persistent forms."""
 
 import dataclasses
 
@@ -36,19 +36,20 @@ class Contrastive(Rule):
         return batch_size + self.sampler.rows_per_update(batch_size)
 
     def init(self, stack: Stack) -> dict[str, np.ndarray]:
-        (machine,) = stack.levels
-        dtype, middle = ops.dtype(machine.kernel), np.mean(machine.visible.bounds or 0)
+        machine = stack.machine
+        dtype, middle = machine.dtype, np.mean(machine.visible.bounds or 0)
         visible, hidden = machine.widths
         means = {"visible_mean": np.full(visible, middle, dtype), "hidden_mean": np.zeros(hidden, dtype)}
         return means | self.sampler.init(machine)
 
     def start(self, stack: Stack, survey: Survey) -> State:
-        mean = ops.convert_to_tensor(survey.mean, ops.dtype(stack.levels[0].kernel))
-        return {"visible_mean": stack.levels[0].visible.standardize(mean), "hidden_mean": stack.encode(mean[None])[0]}
+        machine = stack.machine
+        v = stack.inferred(machine.visible.standardize(ops.convert_to_tensor(survey.mean[None], machine.dtype)))
+        return {"visible_mean": v[0], "hidden_mean": machine.hidden.mean(machine.hidden_field(v))[0]}
 
     def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
-        machine = with_base(stack.levels[0], state)
-        v = _visible_states(machine, batch, noise)
+        machine = with_base(stack.machine, state)
+        v = stack.inferred(_visible_states(machine, batch, noise))
 
         # The two phases: hidden means under the data, and under the sampler's rows.
         phases = self.sampler.phases(machine, self._corrupt(machine, batch, v, noise), state, noise)
@@ -60,7 +61,7 @@ class Contrastive(Rule):
             model_share = ops.broadcast_to(each, model_h.shape[:1])
 
         # Penalties on activity act through the data's hidden fields.
-        data_term = -share[:, None] * (h if self.sparsity is None else h - self._sparsity_gradient(h, share))
+        data_term = -share[:, None] * (h if self.sparsity is None else h - self._sparsity_gradient(machine, h, share))
         if any(self.activity_regularizers):
             data_term += backend.input_gradient(
                 lambda at: self._activity_penalty([machine.hidden.mean(at)], batch.weight), field
@@ -92,16 +93,15 @@ class Contrastive(Rule):
             gap = ops.sum(share * machine.free_energy(v, field)) - model_energy
             logs["free_energy_gap"] = backend.sum_over_replicas(gap)
         return Step(
-            [gradients],
-            [[state[name] for name in means]],
+            *stack.by_level(gradients, [state[name] for name in means]),
             phases.state | advanced,
             logs,
             lambda rows: self._measurement(machine, batch.first(rows), v[:rows], field[:rows]),
         )
 
     def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
-        machine = with_base(stack.levels[0], state)
-        v = _visible_states(machine, batch, noise)
+        machine = with_base(stack.machine, state)
+        v = stack.inferred(_visible_states(machine, batch, noise))
         return self._measurement(machine, batch, v, machine.hidden_field(v))
 
     def _measurement(self, machine: Machine, batch: Batch, v: Tensor, hidden_field: Tensor) -> Measurement:

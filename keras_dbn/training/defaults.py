@@ -15,7 +15,7 @@ from keras_dbn.backend import Tensor, backend
 LAYER_EPSILON = 1e-3
 _FEWEST_UPDATES_PER_EPOCH = 100
 _SEARCH_BATCH = 100
-_BURST_VALUES = 2**22
+_BURST_VALUES, _BATCH_VALUES = 2**22, 2**23
 
 
 @settings.register
@@ -49,8 +49,9 @@ class DecayingAdam(keras.optimizers.Adam):
         return super().get_config() | {"warmup": self.warmup, "kernel_decay": self.kernel_decay}
 
 
-def batch_size(num_rows: int, largest: int, searches: bool) -> int:
+def batch_size(num_rows: int, model: Any, searches: bool) -> int:
     """Small data gets small batches, so that an epoch still makes enough updates. A search counts updates."""
+    largest = min(model._largest_default_batch, max(8, _BATCH_VALUES // model._row_values()))
     if searches:
         return int(np.clip(num_rows // _FEWEST_UPDATES_PER_EPOCH, _SEARCH_BATCH, largest))
     return int(np.clip(num_rows // _FEWEST_UPDATES_PER_EPOCH, min(8, num_rows), largest))
@@ -58,9 +59,10 @@ def batch_size(num_rows: int, largest: int, searches: bool) -> int:
 
 def update_cost(model: Any, batch_size: int) -> float:
     """About the seconds that one update takes on two cores. It sets budgets, which must not depend on a clock."""
-    shapes = [level.kernel.shape for level in model._levels()]
-    per_row = sum(3e-9 * sum(shape) + 1.3e-11 * math.prod(shape) for shape in shapes)
-    return 3e-5 * len(shapes) + per_row * model._trainer.rule.rows_per_update(batch_size)
+    couplings = [level._coupling for level in model._levels()]
+    states = sum(math.prod(one.row_shape) + math.prod(one.code_shape) for one in couplings)
+    per_row = 3e-9 * states + 1.3e-11 * sum(one.links for one in couplings)
+    return 3e-5 * len(couplings) + per_row * model._trainer.rule.rows_per_update(batch_size)
 
 
 def steps_per_execution(batch_values: int, resident: bool, callbacks: Sequence[keras.callbacks.Callback]) -> int:

@@ -38,7 +38,7 @@ def fit(
     limit = intake.survey_limit(rows, steps_per_epoch, batch_size)
     rows, validation, survey = intake.prepare(model, rows, validation, limit)
     count, trainer, listed = survey.num_rows, model._trainer, keras.tree.flatten(callbacks or [])
-    batch_size = min(batch_size or defaults.batch_size(count, model._largest_default_batch, searches), count)
+    batch_size = min(batch_size or defaults.batch_size(count, model, searches), count)
     trainer.runner()
     state, guards = trainer.state, model._guards(survey) if epochs else []
     if epochs and not state.step_count():
@@ -141,7 +141,9 @@ def _test(model: Any, feed: Feed, callbacks: Any) -> Logs:
 
 
 def _evaluation_feed(model: Any, rows: Rows, batch_size: int | None, steps: int | None) -> Feed:
-    batch_size = settings.check_count("batch_size", batch_size or rows.batch_size or _EVALUATION_BATCH)
+    batch_size = settings.check_count(
+        "batch_size", batch_size or rows.batch_size or model._rows_at_once(_EVALUATION_BATCH)
+    )
     if steps is not None:
         rows = rows.first(steps * batch_size)
     if rows.count is None:

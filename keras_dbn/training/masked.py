@@ -36,7 +36,7 @@ class MaskedPrediction(Rule):
             measurement, v, field = self._predict(machine._replace(kernel=kernel, values=values), batch, noise)
             h = machine.hidden.mean(field)
             total = ops.sum(measurement.values["loss"] * share) + self._activity_penalty([h], batch.weight)
-            return total + self._sparsity_penalty(h, field, share), (measurement, v, h)
+            return total + self._sparsity_penalty(machine, h, field, share), (measurement, v, h)
 
         weights = {name: getattr(machine, name) for name in ("kernel", "visible_bias", "hidden_bias")}
         gradients, (measurement, v, h) = backend.gradients(objective, list(weights.values()))

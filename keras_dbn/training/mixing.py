@@ -1,6 +1,5 @@
 """Watches an RBM's persistent chains, and acts when they stop mixing or the model collapses."""
 
-import math
 import warnings
 from typing import Any
 
@@ -21,8 +20,8 @@ _MOST_TEMPERED_WEIGHTS = 2**17
 _FIRST_LOOK, _SMALL_PERIOD, _LARGE_PERIOD = 50, 500, 2000
 
 
-def is_small(kernel: Tensor) -> bool:
-    return math.prod(kernel.shape) <= _MOST_TEMPERED_WEIGHTS
+def is_small(machine: Machine) -> bool:
+    return machine.coupling.links <= _MOST_TEMPERED_WEIGHTS
 
 
 @backend.compiled
@@ -50,7 +49,7 @@ class MixingWatch:
 
     def __init__(self, rbm: Any, survey: Survey) -> None:
         self._rbm, self._survey = rbm, survey
-        self._is_small = is_small(rbm.kernel)
+        self._is_small = is_small(rbm._machine())
         self._collapsed = False
         rbm._trainer.forget_notes("sound", "slowed")
 

@@ -31,7 +31,7 @@ class Reconstruction(Rule):
             down = stack.down(up.output, nudges[len(levels) :])
             losses = self._losses(levels[0], batch, down)
             total = ops.sum(losses * share) + self._activity_penalty(_activities(levels, up, down), batch.weight)
-            total += self._sparsity_penalty(up.output, up.fields[-1], share)
+            total += self._sparsity_penalty(levels[-1], up.output, up.fields[-1], share)
             return total * scale, (up, down, losses)
 
         # Differentiating for the fields, not the weights, lets one product cover both uses of a tied kernel.
@@ -67,9 +67,7 @@ class Reconstruction(Rule):
 
 def _states(stack: Stack, batch: Batch) -> Tensor:
     """Gaps are filled as they will be in use."""
-    return stack._replace(filling_steps=0 if batch.observed is None else stack.levels[0].visible.filling_steps).states(
-        batch.x
-    )
+    return stack.with_gaps(0 if batch.observed is None else stack.levels[0].visible.filling_steps).states(batch.x)
 
 
 def _compared(first: Machine, batch: Batch, down: Pass) -> tuple[Tensor, Tensor]:

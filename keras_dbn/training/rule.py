@@ -87,15 +87,17 @@ class Rule(abc.ABC):
             return machine.visible.masked(batch.x, v, self.corruption(ops.ones_like(batch.x), noise, None))
         return v if self.corruption is None else self.corruption(v, noise, machine.visible.bounds)
 
-    def _sparsity_penalty(self, h: Tensor, field: Tensor, share: Tensor) -> Tensor:
+    def _sparsity_penalty(self, machine: Machine, h: Tensor, field: Tensor, share: Tensor) -> Tensor:
         """A term whose gradient is `_sparsity_gradient`."""
         if self.sparsity is None:
             return 0.0
-        return ops.sum(share[:, None] * field * ops.stop_gradient(self._sparsity_gradient(ops.stop_gradient(h), share)))
+        gradient = self._sparsity_gradient(machine, ops.stop_gradient(h), share)
+        return ops.sum(share[:, None] * field * ops.stop_gradient(gradient))
 
-    def _sparsity_gradient(self, h: Tensor, share: Tensor) -> Tensor:
+    def _sparsity_gradient(self, machine: Machine, h: Tensor, share: Tensor) -> Tensor:
         """For each hidden field, the gradient of the cross-entropy between target and activity (Hinton 2010)."""
-        return self.sparsity_cost * (batch_mean(h, share) - self.sparsity)
+        activity = machine.coupling.spread(machine.coupling.pooled(batch_mean(h, share)))
+        return self.sparsity_cost * (activity - self.sparsity)
 
     def _activity_penalty(self, activities: Sequence[Tensor], weight: Tensor) -> Tensor:
         """This replica's term of Keras's penalty: the regularizer over the number of rows."""

@@ -211,7 +211,8 @@ class Trainer:
         stack = self.model._stack()
         first, *upper = stack.levels
         linear = None if self._input_units.bounds else stack.linear  # all zeros
-        return Stack([first._replace(units=(self._input_units, first.units[1])), *upper], linear)
+        first = first._replace(units=(self._input_units, first.units[1]))
+        return dataclasses.replace(stack, levels=[first, *upper], linear=linear)
 
     def _ready(self, data: Any) -> tuple[Rule, Stack, Batch, TrainingState]:
         if self._runner is None:
@@ -228,7 +229,7 @@ class Trainer:
         def monitor(rows: int | None = None) -> None:
             self._record(step.measure(rows), penalty, batch.weight[:rows])
 
-        if rule.measures_cheaply or math.prod(stack.levels[0].kernel.shape) <= _FULLY_MONITORED_WEIGHTS:
+        if rule.measures_cheaply or stack.levels[0].coupling.links <= _FULLY_MONITORED_WEIGHTS:
             monitor()
         elif backend.branches_cheaply():
             # Whole batches, since a product with a few rows still has to read all of the kernel.

@@ -18,7 +18,8 @@ from keras_dbn.training.rule import Step
 def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centered: bool, extra_decay: Tensor) -> None:
     pairs, shifted = [], []
     for level, given, means in zip(levels, step.gradients, step.means, strict=True):
-        learned = level._learned()
+        learned, coupling = level._learned(), level._coupling
+        given = given | {"hidden_bias": coupling.positions * coupling.pooled(given["hidden_bias"])}
         gradients = {name: _regularized(given[name], weight) for name, weight in learned.items() if weight.trainable}
         # The biases must be free to follow the kernel.
         if centered and len(gradients) == len(learned) and level.bias_constraint is None:
@@ -47,12 +48,15 @@ def _regularized(gradient: Tensor, weight: keras.Variable) -> Tensor:
 
 def _centered(machine: Machine, gradients: dict[str, Tensor], v_mean: Tensor, h_mean: Tensor) -> dict[str, Tensor]:
     result, down = dict(gradients), "decoder_kernel" if "decoder_kernel" in gradients else "kernel"
-    result["kernel"] = result["kernel"] - machine.coupling.row_gradient(v_mean, gradients["hidden_bias"])
-    result[down] = result[down] - machine.coupling.row_gradient(gradients["visible_bias"], h_mean)
+    coupling = machine.coupling
+    hidden = coupling.spread(gradients["hidden_bias"] / coupling.positions)
+    result["kernel"] = result["kernel"] - coupling.row_gradient(v_mean, hidden)
+    result[down] = result[down] - coupling.row_gradient(gradients["visible_bias"], h_mean)
     return result
 
 
 def _shifts(machine: Machine, v_mean: Tensor, h_mean: Tensor) -> tuple[Tensor, Tensor]:
     """How far the centered visible and hidden biases lie above the plain ones."""
     coupling = machine.at_full_precision().coupling
-    return coupling.down(machine.down_kernel, h_mean[None])[0], coupling.up(machine.kernel, v_mean[None])[0]
+    hidden = coupling.pooled(coupling.up(machine.kernel, v_mean[None])[0])
+    return coupling.down(machine.down_kernel, h_mean[None])[0], hidden

@@ -11,20 +11,21 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_dbn import chains, settings
+from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend, noise
+from keras_dbn.couplings import Coupling
 from keras_dbn.data import checks
 from keras_dbn.data.layout import Layout
 from keras_dbn.data.rows import Rows, pad
 from keras_dbn.data.sources import Reader
 from keras_dbn.layers.level import Level
-from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import dbn
 from keras_dbn.models.base import Model
+from keras_dbn.models.dbm import DeepBoltzmannMachine
 from keras_dbn.models.halves import Half
 from keras_dbn.models.inference import in_chunks
 from keras_dbn.units import Counts, Gaussian, Rescaled
-from keras_dbn.visualizer import ascent, probe
+from keras_dbn.visualizer import ascent, filters, held, probe
 from keras_dbn.visualizer.choices import Choices
 
 Indices = int | Iterable[int] | None
@@ -57,8 +58,7 @@ class FeatureVisualizer:
     index, several, or None for all.
 
     Args:
-        model: A `DeepBeliefNetwork`, an `UnrolledAutoencoder`, a pretrained layer or a list of them, or any
-            built Keras model with one input.
+        model: Any model of this package, a list of pretrained layers, or any built Keras model with one input.
         data: Typical inputs. They set the length of the optima, and `top_rows` searches them.
         input_shape: The shape of one input, if neither the model nor `data` says.
         seed: Fixes starting points and samples.
@@ -94,7 +94,8 @@ class FeatureVisualizer:
         for given in (self.input_shape, self._rows.shape if self._rows else self.input_shape):
             checks.check_width(given, self._model_shape, members[0].name)
         self._width = math.prod(self.input_shape)
-        self._chunk_rows = int(np.clip(_CHUNK_VALUES // self._width, 1, _MOST_CHUNK_ROWS))
+        widest = max([self._width, *(one._coupling.row_values // 4 for one in self.layers if isinstance(one, Level))])
+        self._chunk_rows = int(np.clip(_CHUNK_VALUES // widest, 1, _MOST_CHUNK_ROWS))
         self._variables = [variable for member in members for variable in member.variables]
         self._activations = backend.compiled(self._pre_activations, self._variables)
         self._ascend = backend.compiled(self._ascend_units, self._variables)
@@ -291,17 +292,18 @@ class FeatureVisualizer:
 
     # Sampling.
 
-    def _belief_network(self, index: int) -> list[RBMLayer]:
-        rbms = self.layers[: index + 1]
+    def _sampler(self, index: int) -> Callable[..., np.ndarray]:
+        if isinstance(self._members[0], DeepBoltzmannMachine) and index < len(self._members[0].rbms):
+            return functools.partial(held.in_deep_machine, self._members[0], index)
         try:
             if not self._is_chain:
                 raise ValueError("Its layers need not form a stack.")
-            dbn.check_belief_network(rbms)
+            dbn.check_belief_network(self.layers[: index + 1])
         except ValueError as reason:
             raise ValueError(
                 f"`sample` needs a deep belief network, and this model is not generative. Use `maximize`. {reason}"
             ) from None
-        return rbms
+        return functools.partial(held.in_belief_network, self.layers[: index + 1])
 
     def sample(
         self,
@@ -315,58 +317,45 @@ class FeatureVisualizer:
     ) -> np.ndarray:
         """Draws from p(x | unit on), as (units, num_samples, *input_shape).
 
-        As in the paper, the layer's RBM is the top of the network, and any above it play no part.
+        In a belief network, as in the paper, the layer's RBM is the top, and any above it play no part.
 
         Args:
-            reduce: "all", or "mean" for the estimate of E[x | unit on], as (units, *input_shape).
+            reduce: "all"; "mean" for the estimate of E[x | unit on], as (units, *input_shape); or "difference" for
+                that less E[x | unit off], from chains with the same noise. It shows what one unit adds.
             others: "free" samples the layer's other units too; "off" holds them off.
             steps: Gibbs steps for each sample. Chains start where training left them.
         """
         index, chosen = self._select(layer, units)
-        rbms = self._belief_network(index)
+        sampler, first, level = self._sampler(index), self.layers[0], self.layers[index]
         settings.check_count("num_samples", num_samples)
         settings.check_count("steps", steps)
-        if reduce not in ("all", "mean") or others not in ("free", "off"):
+        if reduce not in ("all", "mean", "difference") or others not in ("free", "off"):
             raise ValueError(
-                f'`reduce` must be "all" or "mean", and `others` "free" or "off". Received: {reduce!r} and {others!r}'
+                '`reduce` must be "all", "mean" or "difference", and `others` "free" or "off". '
+                f"Received: {reduce!r} and {others!r}"
             )
-        top = rbms[-1]
-        states, off = top.hidden.group_states(), (top.hidden.bounds or (0,))[0]
-        group = 1 if states is None else states.shape[1]
+        if reduce == "difference" and level.hidden.group_width > 1:
+            raise ValueError(f'One of a group of {level.hidden} units cannot be held off. Use `reduce="mean"`.')
 
-        def draw(rows: np.ndarray) -> list[np.ndarray]:
-            key, on = noise.make_key(self._seed, int(rows[0])), chosen[rows // num_samples, None]
-            columns = np.arange(top.units)
-            rest = np.where((columns // group == on // group) | (others == "off"), off, np.nan)
-            h = np.where(columns == on, 1, rest).astype(top.variable_dtype)
-            if others == "free":
-                h = chains.clamp(
-                    top._generator(), top._starting_states(len(rows), key), h, backend.trip_count(steps), key
-                )
-            return [rbms[0]._layout().restore(dbn.top_down(rbms, h, reduce == "mean", key))]
+        def draw(on: bool, rows: np.ndarray) -> list[np.ndarray]:
+            states = held.states(level, chosen[rows // num_samples], others == "off", on)
+            return [
+                first._layout().restore(sampler(states, steps, reduce != "all", noise.make_key(self._seed, rows[0])))
+            ]
 
-        drawn = self._chunked(draw, len(chosen) * num_samples)[0].reshape(len(chosen), num_samples, *self.input_shape)
-        return drawn.mean(axis=1) if reduce == "mean" else drawn
+        def drawn(on: bool) -> np.ndarray:
+            x = self._chunked(functools.partial(draw, on), len(chosen) * num_samples)[0]
+            x = x.reshape(len(chosen), num_samples, *self.input_shape)
+            return x if reduce == "all" else x.mean(axis=1)
+
+        return drawn(True) - drawn(False) if reduce == "difference" else drawn(True)
 
     # Linear combination.
 
-    def _kernels(self, index: int) -> list[np.ndarray]:
-        weighted = [layer for layer in self.layers[: index + 1] if layer.weights or layer is self._targets[index]]
-        if (
-            not self._is_chain
-            or index >= len(self.layers)
-            or not all(isinstance(layer, Level | keras.layers.Dense) for layer in weighted)
-        ):
-            raise ValueError("`combine` needs a plain stack of dense layers up to `layer`. Use `maximize`.")
-        kernels = [backend.to_numpy(layer.kernel) for layer in weighted]
-        if [len(kernel) for kernel in kernels] != [self._width, *(kernel.shape[1] for kernel in kernels[:-1])]:
-            raise ValueError("`combine` needs each dense layer to take the whole of the one below. Use `maximize`.")
-        for depth, layer in enumerate(weighted):
-            if isinstance(layer, Level) and layer.input_units.bounds is None:
-                # Input stays in standardised units; between layers the whole scale counts.
-                scale = layer._machine().visible.scale() if depth else ops.exp(layer.visible_log_std)
-                kernels[depth] /= backend.to_numpy(scale)[:, None]
-        return kernels
+    def _weighted(self, index: int) -> list[tuple[Any, Coupling]]:
+        if not self._is_chain or index >= len(self.layers):
+            raise ValueError("`combine` needs a plain stack of layers up to `layer`. Use `maximize`.")
+        return filters.weighted_layers(self.layers[: index + 1], self._width)
 
     def combine(self, layer: int | str, units: Indices = None, top_k: int | None = 100) -> np.ndarray:
         """Each unit as the weighted sum of the filters below it, as (units, *input_shape).
@@ -377,12 +366,7 @@ class FeatureVisualizer:
         index, chosen = self._select(layer, units)
         if top_k is not None:
             settings.check_count("top_k", top_k)
-        kernels = self._kernels(index)
-        kernels[-1] = kernels[-1][:, chosen]
-        for kernel in kernels[1:]:
-            if top_k is not None and top_k < len(kernel):
-                np.put_along_axis(kernel, np.argpartition(-np.abs(kernel), top_k, axis=0)[top_k:], 0, axis=0)
-        return functools.reduce(lambda upper, lower: lower @ upper, reversed(kernels)).T.reshape(-1, *self.input_shape)
+        return filters.combination(self._weighted(index), chosen, top_k).reshape(-1, *self.input_shape)
 
     def top_words(self, layer: int | str, vocabulary: Any, units: Indices = None, count: int = 10) -> np.ndarray:
         """The names of the features with the largest weights in `combine`, strongest first, as (units, count)."""
@@ -425,11 +409,11 @@ class FeatureVisualizer:
             return plots.responses(self.responses(index, chosen[:12] if units is None else chosen), title=title)
         chosen = chosen[:36] if units is None else chosen
         panels = {"Activation maximisation": self.standardize(self.maximize(layer, chosen))}
-        if settings.passes(self._belief_network, index):
+        if settings.passes(self._sampler, index):
             panels["Mean of samples with the unit on"] = self.standardize(
                 self.sample(index, chosen, num_samples, "mean")
             )
-        if settings.passes(self._kernels, index):
+        if settings.passes(self._weighted, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
         if self._rows is not None:
             panels["Mean of the 9 top data rows"] = self.standardize(np.nanmean(self.top_rows(layer, chosen), axis=1))

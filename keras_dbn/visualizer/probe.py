@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor
@@ -60,8 +61,9 @@ def find_layer(layers: list[keras.Layer], layer: int | str) -> int:
 def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor) -> Tensor:
     """What `layer` computes before its nonlinearity during `forward(x)`, as (rows, units).
 
-    A convolution's unit is a channel, averaged over positions. Listening in, instead of cutting a sub-model,
-    also reaches the layers of nested and subclassed models; the compiler drops what comes after.
+    A convolution's unit is a channel: at the middle of a level, and averaged over a stock layer. Listening in,
+    instead of cutting a sub-model, also reaches the layers of nested and subclassed models; the compiler drops what
+    comes after.
     """
     heard = []
 
@@ -92,6 +94,9 @@ def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tens
         raise ValueError(f"The model's output does not pass through `{layer.name}`. Choose another layer.")
     # A level's earlier passes only fill gaps.
     values = ops.cast(keras.tree.flatten(heard[-isinstance(layer, Level)])[0], x.dtype)
+    if isinstance(layer, Level):
+        first = int(layer._coupling.central(np.array(0)))
+        return values[:, first : first + layer.units]
     if getattr(layer, "data_format", None) == "channels_first":
         values = ops.moveaxis(values, 1, -1)
     return ops.mean(ops.reshape(values, (values.shape[0], -1, values.shape[-1])), axis=1)

@@ -1,0 +1,148 @@
+"""The deep Boltzmann machine of Salakhutdinov and Hinton 2009."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+
+from keras_dbn import samplers, settings
+from keras_dbn.deep import DeepStack
+from keras_dbn.layers.generative import Generative
+from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models import stack
+from keras_dbn.models.dbn import check_belief_network
+from keras_dbn.training.contrastive import Contrastive
+
+SHARE = 0.5
+
+
+class _OwnLevels(tuple[RBMLayer, ...]):
+    """Levels for the constructor to use as they are, not to copy."""
+
+
+@settings.register
+class DeepBoltzmannMachine(Generative):
+    """An undirected model with several hidden layers, which learn together.
+
+    ```python
+    dbm = kd.DeepBoltzmannMachine([500, 1000], seed=0)
+    dbm.fit(x, epochs=20)
+    features, samples = dbm.predict(x), dbm.sample(64)
+    ```
+
+    Calling it gives the mean-field means of all hidden layers, side by side from the lowest.
+
+    Args:
+        layers: Two or more widths or RBMs, from the input upwards. RBMs are copied into `rbms`, so `fit` never changes
+            them. Hidden units must be Bernoulli, spins or categorical.
+        visible: The input's unit type when the first layer is a width, as in `RBMLayer`.
+        sampler: Persistent chains: a `PCD` or a `ParallelTempering`, or their names.
+        mean_field_steps: Passes through the hidden layers for each row of data, in training and afterwards.
+        seed: Fixes the starting weights, the shuffling, the training noise and the sequence of samples.
+        **kwargs: `centered` and `columns` as in `RBMLayer`, and Keras's `name` and `dtype`.
+    """
+
+    mean_field_steps: Any = settings.Setting(lambda value: settings.check_count("mean_field_steps", value, 2), True)
+
+    def __init__(
+        self,
+        layers: Iterable[int | RBMLayer],
+        visible: Any = "auto",
+        sampler: Any = None,
+        *,
+        mean_field_steps: int = 5,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        listed = layers if isinstance(layers, _OwnLevels) else stack.widths_or_layers(layers)
+        columns = kwargs.pop("columns", None)
+        super().__init__(seed=seed, **({"dtype": stack.dtype_policy(listed)} | kwargs))
+        self.sampler, self.mean_field_steps = sampler or samplers.PCD(5), mean_field_steps
+        self.rbms = list(listed) if isinstance(listed, _OwnLevels) else self._new_levels(listed, visible)
+        """The levels from the input upwards. A middle layer's bias is the sum of those that its two levels give it."""
+        if columns is not None:
+            self.rbms[0].columns = columns
+        self._rule()
+        if self.rbms[0].built:
+            self.build((None, *self.row_shape))
+
+    def _new_levels(self, listed: list[Any], visible: Any) -> list[RBMLayer]:
+        if len(listed) < 2:
+            raise ValueError(
+                f"A deep machine needs two or more hidden layers. For one, use `RBMLayer`. Received: {listed}"
+            )
+        levels: list[RBMLayer] = []
+        for index, layer in enumerate(listed):
+            seed = stack.layer_seed(self.seed, index)
+            if isinstance(layer, int):
+                units = levels[-1].hidden if levels else visible
+                levels.append(
+                    RBMLayer(layer, units, sampler="cd", seed=seed, name=f"level_{index}", dtype=self.dtype_policy)
+                )
+            elif isinstance(layer, RBMLayer) and layer.visible.generates and layer.hidden.group_states() is not None:
+                levels.append(_copy(layer, seed, self.dtype_policy, is_upper=bool(index)))
+            else:
+                raise ValueError(
+                    f"`layers[{index}]` must be a width, or an RBM that can draw its visible units and has discrete "
+                    f"hidden ones. Received: {layer!r}"
+                )
+        check_belief_network(levels)
+        return levels
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        stack.build_chain(self.rbms, input_shape)
+
+    def _levels(self) -> Sequence[RBMLayer]:
+        return self.rbms
+
+    def _stack(self) -> DeepStack:
+        return DeepStack([level._machine() for level in self.rbms], mean_field_steps=self.mean_field_steps)
+
+    @property
+    def code_shape(self) -> tuple[int, ...]:
+        return (sum(math.prod(level.code_shape) for level in self.rbms),)
+
+    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Contrastive:
+        if loss is not None or self.corruption or self.activity_regularizer or "free_energy" in measures:
+            raise ValueError(
+                "A deep machine follows a bound on its likelihood. It takes no `loss`, `corruption` or "
+                '`activity_regularizer`, and has no "free_energy".'
+            )
+        if not self.sampler.persistent_chains:
+            raise ValueError(f'A deep machine needs persistent chains: "pcd" or "pt". Received: {self.sampler}')
+        self._check_chains_divide()
+        learns = self.rbms[0]._learns_parameters()
+        return Contrastive(
+            sampler=self.sampler, learn_parameters=learns, measures=measures, centered=self.centered, corruption=None
+        )
+
+    def _peak_rate(self) -> float:
+        return self.rbms[0]._peak_rate() / 2
+
+    def get_config(self) -> dict[str, Any]:
+        layers = [keras.saving.serialize_keras_object(level) for level in self.rbms]
+        return super().get_config() | {"layers": layers, "mean_field_steps": self.mean_field_steps}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return super().from_config(
+            config | {"layers": _OwnLevels(map(keras.saving.deserialize_keras_object, config["layers"]))}
+        )
+
+
+def _copy(rbm: RBMLayer, seed: int | None, policy: keras.DTypePolicy, is_upper: bool) -> RBMLayer:
+    """An upper RBM gives up the base rates of the layer that it shares, which the one below accounts for."""
+    own = {"sampler": "cd", "corruption": None, "dtype": policy, "seed": seed if rbm.seed is None else rbm.seed}
+    level = type(rbm).from_config(rbm.get_config() | own)
+    if rbm.built:
+        level.build((None, *rbm.row_shape))
+        level.set_weights(rbm.get_weights())
+    if rbm.built and is_upper:
+        state, machine = rbm._trainer.state.values(), rbm._machine()
+        level.kernel.assign(SHARE * machine.kernel)
+        level.visible_bias.assign(-machine.coupling.down(level.kernel.value, state["hidden_mean"][None])[0])
+        level.hidden_bias.assign(
+            machine.hidden_bias + (1 - SHARE) * machine.coupling.up(machine.kernel, state["visible_mean"][None])[0]
+        )
+    return level
