@@ -1,4 +1,7 @@
-"""The deep autoencoder of Hinton and Salakhutdinov 2006, beside PCA."""
+"""The deep autoencoder of Hinton and Salakhutdinov 2006, beside PCA.
+
+With --filters, convolutions come first, and all layers but the code are denoising ReLU layers.
+"""
 
 import time
 
@@ -11,7 +14,13 @@ from sklearn.neighbors import KNeighborsClassifier
 import keras_dbn as kd
 
 args = options(
-    __doc__, epochs=40, layers=[1000, 500, 250, 30], pretrain_epochs=5, untied=False, published_pretraining=False
+    __doc__,
+    epochs=40,
+    layers=[1000, 500, 250, 30],
+    filters=[0],
+    pretrain_epochs=5,
+    untied=False,
+    published_pretraining=False,
 )
 data = kd.datasets.load(args.data)
 
@@ -40,12 +49,19 @@ def published_layers():
     return layers
 
 
+def convolutional_layers():
+    *widths, code = args.layers
+    convolutions = [kd.DenoisingConv2D(count, 4, strides=2, activation="relu") for count in args.filters]
+    return [*convolutions, *(kd.DenoisingDense(width, activation="relu") for width in widths), code]
+
+
 start = time.perf_counter()
 if args.published_pretraining:
     model = kd.UnrolledAutoencoder(published_layers(), tied=not args.untied, seed=args.seed)
 else:
+    layers = convolutional_layers() if any(args.filters) else args.layers
     model = kd.greedy_pretrain(
-        args.layers, data.x_train, args.pretrain_epochs, tied=not args.untied, seed=args.seed, verbose=0
+        layers, data.x_train, args.pretrain_epochs, tied=not args.untied, seed=args.seed, verbose=0
     )
 print(f"Test error after pretraining: {model.reconstruction_error(data.x_test).mean():.2f}")
 model.fit(data.x_train, epochs=args.epochs, verbose=0)

@@ -8,7 +8,7 @@ from keras_dbn.models.autoencoder import UnrolledAutoencoder
 from keras_dbn.models.dbm import DeepBoltzmannMachine
 from keras_dbn.models.dbn import DeepBeliefNetwork
 from keras_dbn.pretraining import Pretraining, greedy_pretrain
-from keras_dbn.training.defaults import DecayingAdam
+from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.visualizer import FeatureVisualizer
 
 __all__ = [

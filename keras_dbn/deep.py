@@ -196,8 +196,20 @@ class DeepStack(Stack):
         log_q = sum(units.log_prob(h, field) for (units, field), h in zip(layers, states, strict=True))
         return _join([up.inputs[0], *states]), log_q
 
-    def inferred(self, v: Tensor) -> Tensor:
-        return self._even_side(self.up(v[:, : self.levels[0].widths[0]]), lambda units, field: units.mean(field))[0]
+    def inferred(self, v: Tensor, noise: Noise | None = None) -> Tensor:
+        """Draws come from a Gibbs step after mean field.
+
+        Means leave out how neighbouring layers vary together, which the chains do show. Learning would take the
+        difference for an error, and shrink the upper kernels.
+        """
+        up = self.up(v[:, : self.levels[0].widths[0]])
+        if noise is not None:
+            odd = [
+                level.hidden.sample(field, noise) for level, field in zip(self.levels[::2], up.fields[::2], strict=True)
+            ]
+            fields = self._coupling.layers(self.machine.visible_field(_join(odd)), _join(up.fields[::2]))
+            up = up._replace(fields=fields[1:])
+        return self._even_side(up, lambda units, field: units.sample(field, noise) if noise else units.mean(field))[0]
 
     def by_level(self, gradients: dict[str, Tensor], means: list[Tensor]) -> tuple[list[Any], list[Any]]:
         biases = self._coupling.layers(gradients["visible_bias"], gradients["hidden_bias"])

@@ -194,8 +194,8 @@ class Stack:
         (level,) = self.levels
         return level
 
-    def inferred(self, v: Tensor) -> Tensor:
-        """Visible states of `machine`, with means for any that the data does not set."""
+    def inferred(self, v: Tensor, noise: Noise | None = None) -> Tensor:
+        """Visible states of `machine`, with means for any that the data does not set; given `noise`, draws."""
         return v
 
     def by_level(self, gradients: dict[str, Tensor], means: list[Tensor]) -> tuple[list[Any], list[Any]]:

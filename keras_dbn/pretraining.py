@@ -187,9 +187,9 @@ def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
 
 
 def _encoded_survey(survey: Survey, layer: Pretrainable) -> Survey | None:
-    """From the sample alone, if the codes are bounded, so that no pass has to check them."""
+    """From the sample alone, since no pass has to check codes."""
     sample = survey.sample.select(slice(None, None, -(-len(survey.sample.x) * layer.code_width // _SURVEYED_VALUES)))
-    if not (layer.hidden.bounds and sample.weight.any()):
+    if not sample.weight.any():
         return None
     return survey_of(_encoded(Rows.from_table(sample, survey.shape), layer))._replace(num_rows=survey.num_rows)
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -9,6 +10,9 @@ import keras
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+
+# Tracing makes many short-lived objects, and each collection would walk through all of the backend's.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

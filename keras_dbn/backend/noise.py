@@ -21,8 +21,10 @@ _GOLDEN_RATIO = 0x9E3779B9
 
 def _hash(x: Tensor, salt: Tensor) -> Tensor:
     for number, (bits, multiplier) in enumerate(_ROUNDS):
-        x = x + salt if number == 1 else x
-        x = (x ^ backend.right_shift(x, bits)) * backend.word_of(multiplier)
+        if number == 1:
+            x += salt
+        x = x ^ backend.right_shift(x, bits)
+        x *= backend.word_of(multiplier)  # in place, for a backend that runs op by op
     return x ^ backend.right_shift(x, 14)
 
 

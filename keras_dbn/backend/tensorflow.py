@@ -81,9 +81,9 @@ class TensorFlow(Backend):
             tensors = [tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x) for x in arrays]
             if graph is None:
                 # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
-                traced = tf.function(lambda tensors: function(tensors), jit_compile=jit, autograph=False)
-                graph = traced.get_concrete_function([tf.TensorSpec(x.shape, x.dtype) for x in tensors])
-            return graph(tensors)
+                traced = tf.function(lambda *tensors: function(list(tensors)), jit_compile=jit, autograph=False)
+                graph = traced.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in tensors))
+            return graph(*tensors)
 
         return run
 

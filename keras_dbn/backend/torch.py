@@ -23,9 +23,8 @@ class Torch(Backend):
     def device_of(self, x: Tensor) -> str:
         return str(x.device)
 
-    def to_numpy(self, x: Tensor) -> np.ndarray:
-        x = x.value if isinstance(x, keras.Variable) else x
-        return super().to_numpy(x.detach().cpu() if ops.is_tensor(x) else x)
+    def on_host(self, x: Tensor) -> np.ndarray:
+        return np.asarray(x.detach().cpu() if ops.is_tensor(x) else x)
 
     def read(self, variable: keras.Variable) -> Tensor:
         return variable.value.detach().clone()
@@ -34,7 +33,7 @@ class Torch(Backend):
         return (number + 2**31) % 2**32 - 2**31
 
     def right_shift(self, words: Tensor, bits: int) -> Tensor:
-        return (words >> bits) & (2 ** (32 - bits) - 1)
+        return (words >> bits).bitwise_and_(2 ** (32 - bits) - 1)
 
     def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program:
         run = torch.compile(function) if jit else function

@@ -17,7 +17,6 @@ from keras_dbn import settings
 from keras_dbn.backend import backend
 from keras_dbn.commands import errors
 
-CONV = {}
 _ABOVE_CONVOLUTIONS, _CONVOLUTION_EPOCHS = [256, 64], 3
 
 
@@ -41,7 +40,7 @@ def _convolutions(shape: tuple[int, ...]) -> list[Any]:
     if len(shape) not in (2, 3) or math.prod(shape[2:]) > 4 or min(shape[:2]) < 16 or max(shape[:2]) <= 32:
         return []
     halvings = math.ceil(math.log2(max(shape[:2]) / 8))
-    return [kd.DenoisingConv2D(min(16 * 2**depth, 64), 4, 2, **CONV) for depth in range(halvings)]
+    return [kd.DenoisingConv2D(min(16 * 2**depth, 64), 4, 2, activation="relu") for depth in range(halvings)]
 
 
 def _output_folder(out: Path | None, overwrite: bool) -> Path:
@@ -68,10 +67,14 @@ def run(options: argparse.Namespace) -> None:
     out.mkdir(parents=True, exist_ok=True)
 
     # A filter sees every position of an image, so it learns in few passes.
-    epochs = [_CONVOLUTION_EPOCHS if options.pretrain_epochs == "auto" else options.pretrain_epochs] * len(convolutions)
-    epochs += [options.pretrain_epochs] * len(widths)
+    epochs = _CONVOLUTION_EPOCHS if convolutions and options.pretrain_epochs == "auto" else options.pretrain_epochs
+    dense = (
+        [*(kd.DenoisingDense(width, activation="relu") for width in widths[:-1]), widths[-1]]
+        if convolutions
+        else widths
+    )
     model = kd.greedy_pretrain(
-        convolutions + widths, data.x_train, epochs, tied=not options.untied, seed=options.seed, verbose=verbose
+        convolutions + dense, data.x_train, epochs, tied=not options.untied, seed=options.seed, verbose=verbose
     )
     if verbose:
         print("Fine-tuning")

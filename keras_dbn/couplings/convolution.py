@@ -118,10 +118,10 @@ class Convolution(Coupling):
         """The transpose of `_patches`."""
         (y, x), channels = self._axes, self._channels
         offsets, depth = list(itertools.product(y.offsets, x.offsets)), y.stride * x.stride * channels
-        parts = ops.reshape(patches, (-1, y.outputs, x.outputs, len(offsets) * depth))
+        parts = ops.split(ops.reshape(patches, (-1, y.outputs, x.outputs, len(offsets) * depth)), len(offsets), axis=3)
         cells = sum(
-            _with_margins(parts[..., n * depth : (n + 1) * depth], [(i, y.offsets[-1] - i), (j, x.offsets[-1] - j)])
-            for n, (i, j) in enumerate(offsets)
+            _with_margins(part, [(i, y.offsets[-1] - i), (j, x.offsets[-1] - j)])
+            for part, (i, j) in zip(parts, offsets, strict=True)
         )
         padded = y.cells * y.stride, x.cells * x.stride, channels
         images = _regrouped(cells, (y.cells, x.cells, y.stride, x.stride * channels), padded)

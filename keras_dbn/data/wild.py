@@ -10,7 +10,7 @@ from keras_dbn.data.survey import Survey
 
 ROUNDING = 1e-5
 _WILD_SHARE = 0.001
-_WILD_RANGES = 10
+WILD_RANGES = 10
 _FEWEST_ROWS = 20
 
 
@@ -28,9 +28,12 @@ class Fence(NamedTuple):
         """The numbers of the features that have a wild cell."""
         return np.flatnonzero(self.outside(survey.lows) | self.outside(survey.highs))
 
+    def tamed(self, x: np.ndarray) -> np.ndarray:
+        return np.where(self.outside(x), np.clip(x, self.low, self.high), x).astype(x.dtype)
+
     def tame(self, chunk: Chunk) -> Chunk:
         name, x = ("x", chunk.x) if chunk.y is None else ("y", chunk.y)
-        return chunk._replace(**{name: np.where(self.outside(x), np.clip(x, self.low, self.high), x).astype(x.dtype)})
+        return chunk._replace(**{name: self.tamed(x)})
 
 
 def around_range(survey: Survey, low: float, high: float) -> Fence | None:
@@ -44,15 +47,19 @@ def around_range(survey: Survey, low: float, high: float) -> Fence | None:
     return fence if is_few and len(x) >= _FEWEST_ROWS else None
 
 
+def bulk(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's lowest and highest value, without its rarest ones."""
+    x, rarest = np.sort(x, axis=0), min(math.ceil(_WILD_SHARE * len(x)), len(x) // 2)
+    return x[rarest], x[-1 - rarest]
+
+
 def around_bulk(survey: Survey) -> Fence | None:
     """A fence for real values, far outside each feature's range without its rarest ones. None if none is needed."""
     reach = np.fmax(survey.highs - survey.mean, survey.mean - survey.lows)
-    suspect = reach > min(_WILD_RANGES, math.sqrt(survey.num_rows) / 2) * survey.spread
+    suspect = reach > min(WILD_RANGES, math.sqrt(survey.num_rows) / 2) * survey.spread
     if survey.num_rows < _FEWEST_ROWS or not suspect.any() or (survey.low >= 0 and survey.high <= 1):
         return None
-    x = np.sort(survey.typical(), axis=0)
-    rarest = min(math.ceil(_WILD_SHARE * len(x)), len(x) // 2)
-    low, high = x[rarest], x[-1 - rarest]
+    low, high = bulk(survey.typical())
     # A feature that is nearly always the same, such as a rare word, is judged by the widest of the others.
     span = np.where(high > low, high - low, np.max(high - low))
-    return Fence(low, high, _WILD_RANGES * span) if span.any() else None
+    return Fence(low, high, WILD_RANGES * span) if span.any() else None

@@ -62,7 +62,7 @@ class DenoisingDense(Pretrainable):
         return {"kernel_decay": 0.1, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
 
     def _stack_on(self, below: Units) -> None:
-        if below == unit_types.Bernoulli():
+        if self.visible == unit_types.Auto() and below == unit_types.Bernoulli():
             self.visible = below
 
     def get_config(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ _MOST_NUMBER_COLUMNS = 200
 _WEIGHT_OPTIONS = [
     f"{weight}_{option}" for option in ("initializer", "regularizer", "constraint") for weight in ("kernel", "bias")
 ]
+_replaced = functools.lru_cache(256)(dataclasses.replace)  # every call of a model asks for its coupling
 
 
 class Level(keras.Layer):
@@ -42,7 +43,7 @@ class Level(keras.Layer):
     bias_constraint: Any = Setting(keras.constraints.get, fixed=True)
     columns: Any = Setting(optional(check_kinds), fixed=True)
     schema: Any = Setting(optional(lambda given: settings.resolve(given, Schema, {}, "schema")))
-    _is_below_another = False
+    _is_below_another = _is_above_relu = False
     """Set when it joins a stack, for what it settles on before it is built."""
 
     def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
@@ -80,7 +81,7 @@ class Level(keras.Layer):
         return coupling
 
     def _sized(self, state_shape: tuple[int, ...]) -> Coupling:
-        return dataclasses.replace(self._unsized, dtype=self.compute_dtype, row_shape=state_shape, units=self.units)
+        return _replaced(self._unsized, dtype=self.compute_dtype, row_shape=state_shape, units=self.units)
 
     @property
     def _coupling(self) -> Coupling:
@@ -212,7 +213,7 @@ class Level(keras.Layer):
             self.visible = units
 
     def _stack_on(self, below: Units) -> None:
-        """Called on a level with `Auto` units, before `build`, with the hidden units of the one below."""
+        """Called before `build`, with the hidden units of the level below."""
 
     def _weighs_features_alike(self) -> bool:
         """Whether real values that share a unit should keep their relative sizes."""
@@ -222,7 +223,10 @@ class Level(keras.Layer):
         values = units.start(survey) | (
             {"origin": layout.origin} if layout.origin is not None and units.parameters else {}
         )
-        if units.bounds is None and self._weighs_features_alike() and auto.shares_one_unit(survey):
+        # A ReLU unit that is hardly ever on has a tiny spread, which must not become its scale.
+        if units.bounds is None and (
+            self._is_above_relu or (self._weighs_features_alike() and auto.shares_one_unit(survey))
+        ):
             values["scale"] = auto.one_scale(survey)
         return units.at(values)
 

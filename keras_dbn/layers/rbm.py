@@ -19,9 +19,9 @@ from keras_dbn.layers.pretrainable import Pretrainable
 from keras_dbn.machine import Machine, Stack
 from keras_dbn.settings import Setting
 from keras_dbn.training.contrastive import Contrastive
-from keras_dbn.training.defaults import DecayingAdam
 from keras_dbn.training.masked import MaskedPrediction
 from keras_dbn.training.mixing import MixingWatch
+from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.training.rule import Rule
 from keras_dbn.units import Auto, Bernoulli, Gaussian, Table, Units, auto
 
@@ -80,7 +80,9 @@ class RBMLayer(Pretrainable, Generative):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
+        draws_input = kwargs.pop("draws_input", False)
         super().__init__(units, visible, hidden, centered=centered, corruption=corruption, seed=seed, **kwargs)
+        self._draws_input = draws_input
         self.sparsity, self.sparsity_cost, self.learn_variance = sparsity, sparsity_cost, learn_variance
         self.sampler = sampler or ("cd" if self.corruption else "auto")
         if not self.visible.generates:
@@ -121,7 +123,10 @@ class RBMLayer(Pretrainable, Generative):
             self.compile(DecayingAdam(rate, **self._optimizer_settings()), **self._trainer.options)
 
     def _stack_on(self, below: Units) -> None:
-        self._settle(below if below.bounds else Gaussian())
+        if self.visible == Auto():
+            self._settle(below if below.bounds else Gaussian())
+        # Means vary less than the chains' states. Learning would answer by shrinking the kernel to a few directions.
+        self._draws_input = bool(below.bounds) and self.visible == below
 
     def _weighs_features_alike(self) -> bool:
         return super()._weighs_features_alike() and not self.learn_variance
@@ -149,7 +154,13 @@ class RBMLayer(Pretrainable, Generative):
         if isinstance(sampler, samplers.Adaptive) and "tempering" in self._trainer.notes:
             sampler = sampler.tempered(self._replicas.count)
         learns = self._learns_parameters()
-        return Contrastive(sampler=sampler, learn_parameters=learns, measures=measures, **self._rule_settings())
+        return Contrastive(
+            sampler=sampler,
+            learn_parameters=learns,
+            draws_input=self._draws_input and getattr(sampler, "sample_visible", True),
+            measures=measures,
+            **self._rule_settings(),
+        )
 
     def _learns_parameters(self) -> bool:
         return self.learn_variance and any(parameter.learned for parameter in self.visible.parameters)
@@ -233,4 +244,4 @@ class RBMLayer(Pretrainable, Generative):
         return coupling_strengths(backend.to_numpy(self.kernel), variances, owners)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"learn_variance": self.learn_variance}
+        return super().get_config() | {"learn_variance": self.learn_variance, "draws_input": self._draws_input}

@@ -134,7 +134,7 @@ class UnrolledAutoencoder(Model):
         return dataclasses.replace(super()._stack(), linear=linear, rectifies=self._rectifies)
 
     def _optimizer_settings(self) -> dict[str, float]:
-        return {"kernel_decay": 0.1, "beta_2": 0.99}
+        return {"kernel_decay": 0.1, "beta_2": 0.99, "orthogonal": self.blocks[0]._unsized != Dense()}
 
     def _competes_with_pca(self, survey: Survey) -> bool:
         """Whether PCA solves the same problem, and the user has left every weight free."""

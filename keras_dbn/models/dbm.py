@@ -12,9 +12,11 @@ from keras_dbn.layers.generative import Generative
 from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models import stack
 from keras_dbn.models.dbn import check_belief_network
+from keras_dbn.training import update
 from keras_dbn.training.contrastive import Contrastive
 
-SHARE = 0.5
+# The lower RBM has modelled part of what the upper one found, and the two would count that twice.
+_UPPER_SHARE = 0.5
 
 
 class _OwnLevels(tuple[RBMLayer, ...]):
@@ -51,7 +53,7 @@ class DeepBoltzmannMachine(Generative):
         visible: Any = "auto",
         sampler: Any = None,
         *,
-        mean_field_steps: int = 5,
+        mean_field_steps: int = 3,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -118,7 +120,7 @@ class DeepBoltzmannMachine(Generative):
         )
 
     def _peak_rate(self) -> float:
-        return self.rbms[0]._peak_rate() / 2
+        return self.rbms[0]._peak_rate()
 
     def get_config(self) -> dict[str, Any]:
         layers = [keras.saving.serialize_keras_object(level) for level in self.rbms]
@@ -132,17 +134,16 @@ class DeepBoltzmannMachine(Generative):
 
 
 def _copy(rbm: RBMLayer, seed: int | None, policy: keras.DTypePolicy, is_upper: bool) -> RBMLayer:
-    """An upper RBM gives up the base rates of the layer that it shares, which the one below accounts for."""
+    """An upper RBM keeps its own mean activity, and on average adds nothing to the layer below."""
     own = {"sampler": "cd", "corruption": None, "dtype": policy, "seed": seed if rbm.seed is None else rbm.seed}
     level = type(rbm).from_config(rbm.get_config() | own)
     if rbm.built:
         level.build((None, *rbm.row_shape))
         level.set_weights(rbm.get_weights())
     if rbm.built and is_upper:
-        state, machine = rbm._trainer.state.values(), rbm._machine()
-        level.kernel.assign(SHARE * machine.kernel)
-        level.visible_bias.assign(-machine.coupling.down(level.kernel.value, state["hidden_mean"][None])[0])
-        level.hidden_bias.assign(
-            machine.hidden_bias + (1 - SHARE) * machine.coupling.up(machine.kernel, state["visible_mean"][None])[0]
-        )
+        machine, means = rbm._machine(), rbm._trainer.state.values()
+        level.kernel.assign(_UPPER_SHARE * machine.kernel)
+        from_above, from_below = update.shifts(machine, means["visible_mean"], means["hidden_mean"])
+        level.visible_bias.assign(-_UPPER_SHARE * from_above)
+        level.hidden_bias.assign(level.hidden_bias + (1 - _UPPER_SHARE) * from_below)
     return level

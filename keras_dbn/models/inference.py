@@ -35,7 +35,7 @@ def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = 
     """A compiled function of rows, applied to all of them."""
     size = min(size, max(1, _CHUNK_VALUES // math.prod(rows.shape)))
     return np.concatenate(
-        [backend.to_numpy(function(pad(x, min(size, _padded_size(len(x))))))[: len(x)] for x, *_ in rows.chunks(size)]
+        [backend.on_host(function(pad(x, min(size, _padded_size(len(x))))))[: len(x)] for x, *_ in rows.chunks(size)]
     )
 
 

@@ -11,7 +11,7 @@ from keras_dbn import settings
 from keras_dbn.couplings import Dense
 from keras_dbn.data import checks
 from keras_dbn.layers.level import Level
-from keras_dbn.units import Auto, Table
+from keras_dbn.units import ReLU, Table
 
 
 def widths_or_layers(layers: Any) -> list[Any]:
@@ -36,8 +36,8 @@ def widths_or_layers(layers: Any) -> list[Any]:
 def check_chain(layers: Sequence[Level]) -> None:
     """Raises unless each layer can take the output of the one below."""
     for lower, upper in itertools.pairwise(layers):
-        lower._is_below_another = True
-        if not upper.built and upper.visible == Auto():
+        lower._is_below_another, upper._is_above_relu = True, lower.hidden == ReLU()
+        if not upper.built:
             upper._stack_on(lower.hidden)
         if lower.variable_dtype != upper.variable_dtype:
             raise ValueError(

@@ -23,6 +23,8 @@ class Contrastive(Rule):
 
     sampler: Sampler
     learn_parameters: bool
+    draws_input: bool = False
+    """Whether rows are the means of a layer below, to draw its states from."""
 
     takes_targets = False
     measures_cheaply = False
@@ -49,7 +51,9 @@ class Contrastive(Rule):
 
     def step(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Step:
         machine = with_base(stack.machine, state)
-        v = stack.inferred(_visible_states(machine, batch, noise))
+        v = stack.inferred(_visible_states(machine, batch, noise), noise)
+        if self.draws_input:
+            v = machine.visible.sample(machine.visible.field_for(v), noise)
 
         # The two phases: hidden means under the data, and under the sampler's rows.
         phases = self.sampler.phases(machine, self._corrupt(machine, batch, v, noise), state, noise)

@@ -6,47 +6,14 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend
+from keras_dbn.backend import backend
 
 # Adam's usual epsilon would give full-sized steps, and so noise, to the weights of inputs that are hardly ever on.
 LAYER_EPSILON = 1e-3
 _FEWEST_UPDATES_PER_EPOCH = 100
 _SEARCH_BATCH = 100
 _BURST_VALUES, _BATCH_VALUES = 2**22, 2**23
-
-
-@settings.register
-class DecayingAdam(keras.optimizers.Adam):
-    """Adam whose rate rises over the first `warmup` of each `fit`, then falls linearly to zero.
-
-    `learning_rate` is the peak. It stays an ordinary variable, so `ReduceLROnPlateau` can lower it.
-    `kernel_decay` is AdamW's weight decay, on kernels only. Outside this package's `fit` the rate is constant.
-    """
-
-    def __init__(
-        self, learning_rate: float = 0.01, warmup: float = 0.05, kernel_decay: float = 0.0, **kwargs: Any
-    ) -> None:
-        super().__init__(learning_rate, **kwargs)
-        self.warmup = settings.check_between("warmup", warmup, 0, 1)
-        self.kernel_decay = settings.check_between("kernel_decay", kernel_decay, 0, np.inf)
-        self.pace = self.add_variable((), "ones", name="pace")
-        """The current share of the peak rate, which `fit` sets at every step."""
-
-    def pace_at(self, progress: np.ndarray) -> np.ndarray:
-        """The share of the peak rate at `progress`, which runs from 0 to 1 over a `fit`."""
-        return np.clip(np.minimum(progress / max(self.warmup, 1e-12), (1 - progress) / (1 - self.warmup)), 0, 1)
-
-    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        rate = ops.cast(learning_rate, variable.dtype) * ops.cast(self.pace, variable.dtype)
-        if self.kernel_decay and len(variable.shape) > 1:
-            self.assign_sub(variable, variable * (rate * self.kernel_decay))
-        super().update_step(gradient, variable, rate)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"warmup": self.warmup, "kernel_decay": self.kernel_decay}
 
 
 def batch_size(num_rows: int, model: Any, searches: bool) -> int:

@@ -12,6 +12,7 @@ from keras_dbn import settings
 from keras_dbn.data.rows import Rows
 from keras_dbn.training import defaults, intake, schedules
 from keras_dbn.training.feed import Burst, Feed, feed_for
+from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.training.runner import Logs
 
 _EVALUATION_BATCH = 500
@@ -57,7 +58,7 @@ def fit(
     _settle_monitors(listed)
     sizes = {"verbose": verbose, "epochs": schedule.epochs, "steps": schedule.steps}
     callbacks = keras.callbacks.CallbackList(listed, True, verbose != 0 and not searches, model, **sizes)
-    decays = isinstance(model.optimizer, defaults.DecayingAdam) and not any(
+    decays = isinstance(model.optimizer, DecayingAdam) and not any(
         isinstance(callback, keras.callbacks.LearningRateScheduler) for callback in listed
     )
 

@@ -90,7 +90,7 @@ def prepare(
     is_settled = not is_new and first.input_units.bounds and model._trainer.state.step_count()
     survey = survey_of(rows, limit, exact=not is_settled)
     units = first._units_for(survey, layout) if is_new else first.input_units
-    rows, survey = _tamed(rows, survey, units, limit)
+    rows, survey = (rows, survey) if rows.surveyed else _tamed(rows, survey, units, limit)
     units.check_range(survey.low, survey.high)
     rows, validation = checked(rows, units, strict=True), validation and checked(validation, units)
     start = first._starting_values(units, survey, layout) if is_new and first.trainable else None

@@ -9,8 +9,8 @@ from keras import ops
 
 from keras_dbn.backend import Tensor, Variables, backend
 from keras_dbn.data.batch import Batch
-from keras_dbn.training.defaults import DecayingAdam
 from keras_dbn.training.feed import Burst, Share
+from keras_dbn.training.optimizer import DecayingAdam
 
 Logs = dict[str, Any]
 _MOST_EXTRA_LOGS = 32

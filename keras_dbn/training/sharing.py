@@ -13,7 +13,7 @@ from typing import Any
 import keras
 
 from keras_dbn.backend import Variables, backend
-from keras_dbn.training.defaults import DecayingAdam
+from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.training.runner import Logs, Runner
 
 # A stand-in doubles the memory, and a large model hardly notices compiling.

@@ -16,7 +16,7 @@ from keras_dbn.backend.noise import Noise, resolve_seed
 from keras_dbn.data.batch import Batch
 from keras_dbn.machine import Stack
 from keras_dbn.training import sharing, update
-from keras_dbn.training.defaults import DecayingAdam
+from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.training.rule import Measurement, Rule
 from keras_dbn.training.runner import Logs, Runner
 from keras_dbn.training.state import TrainingState

@@ -24,7 +24,7 @@ def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centere
         # The biases must be free to follow the kernel.
         if centered and len(gradients) == len(learned) and level.bias_constraint is None:
             gradients = _centered(level._machine(), gradients, *means)
-            shifted.append((level, means, _shifts(level._machine(), *means)))
+            shifted.append((level, means, shifts(level._machine(), *means)))
         if not level.visible.learns_bias and "visible_bias" in gradients:
             gradients["visible_bias"] *= 0
         pairs += [(optimizer.scale_loss(gradient), learned[name]) for name, gradient in gradients.items()]
@@ -35,7 +35,7 @@ def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centere
                 weight.assign(weight.value * ops.cast(1 - rate, weight.dtype))
     optimizer.apply(*map(list, zip(*pairs, strict=True)))
     for level, means, before in shifted:
-        after = _shifts(level._machine(), *means)
+        after = shifts(level._machine(), *means)
         for bias, old, new in zip((level.visible_bias, level.hidden_bias), before, after, strict=True):
             bias.assign(bias + (old - new))
 
@@ -55,7 +55,7 @@ def _centered(machine: Machine, gradients: dict[str, Tensor], v_mean: Tensor, h_
     return result
 
 
-def _shifts(machine: Machine, v_mean: Tensor, h_mean: Tensor) -> tuple[Tensor, Tensor]:
+def shifts(machine: Machine, v_mean: Tensor, h_mean: Tensor) -> tuple[Tensor, Tensor]:
     """How far the centered visible and hidden biases lie above the plain ones."""
     coupling = machine.at_full_precision().coupling
     hidden = coupling.pooled(coupling.up(machine.kernel, v_mean[None])[0])

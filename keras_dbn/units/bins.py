@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from keras_dbn import settings
+from keras_dbn.data import wild
 
 _KNOTS, _MOST_EXACT_VALUES = 16, 24
 DRAWN_VALUES = 32
@@ -13,7 +14,6 @@ _MOST_LISTED_VALUES = 256
 _PRIOR_ROWS = 0.1
 # In a long tail standard scores are large, and would outweigh the waves.
 _SCORE_WEIGHT = 0.4
-_WILD_SHARE, _WILD_RANGES = 0.001, 10
 
 
 @settings.register
@@ -85,7 +85,5 @@ def _quantiles(ascending: np.ndarray, mass: np.ndarray, shares: np.ndarray) -> n
 
 
 def _without_wild(values: np.ndarray) -> np.ndarray:
-    ordered, rarest = np.sort(values), min(int(np.ceil(_WILD_SHARE * len(values))), len(values) // 2)
-    low, high = ordered[rarest], ordered[-1 - rarest]
-    margin = _WILD_RANGES * (high - low) if high > low else np.inf
-    return np.where((values < low - margin) | (values > high + margin), np.clip(values, low, high), values)
+    low, high = wild.bulk(values)
+    return wild.Fence(low, high, wild.WILD_RANGES * (high - low) if high > low else np.inf).tamed(values)

@@ -30,8 +30,8 @@ from keras_dbn.visualizer.choices import Choices
 
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
-_MOST_CHUNK_ROWS = 2048
-_BACKGROUND_ROWS = 16
+_MOST_CHUNK_ROWS, _COMPARED_STEPS = 2048, 10
+_BACKGROUND_ROWS, _AXIS_ROWS, _FEWEST_AXES = 16, 1000, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,12 +101,13 @@ class FeatureVisualizer:
         self._ascend = backend.compiled(self._ascend_units, self._variables)
         self._unit_counts: dict[int, int] = {}
 
-    def _pre_activations(self, index: int, x: Tensor) -> Tensor:
-        def forward(x: Tensor) -> None:
-            for member in self._members:
-                x = member(x, training=False)
+    def _forward(self, x: Tensor) -> None:
+        x = ops.reshape(x, (-1, *self._model_shape))
+        for member in self._members:
+            x = member(x, training=False)
 
-        return probe.pre_activation(forward, self._targets[index], ops.reshape(x, (-1, *self._model_shape)))
+    def _pre_activations(self, index: int, x: Tensor) -> Tensor:
+        return probe.pre_activation(self._forward, self._targets[index], x)
 
     def _select(self, layer: int | str, units: Indices) -> tuple[int, np.ndarray]:
         index = probe.find_layer(self.layers, layer)
@@ -148,6 +149,33 @@ class FeatureVisualizer:
         offset, scale = (array.reshape(self.input_shape) for array in self._scaling())
         return (x - offset) / scale
 
+    @functools.cached_property
+    def _data_axes(self) -> tuple[np.ndarray, np.ndarray]:
+        x = self._data("`along_data`").gathered(_AXIS_ROWS).table.x  # type: ignore[union-attr]
+        x = self.standardize(x.reshape(-1, *self.input_shape)).reshape(len(x), -1)
+        return np.linalg.svd(np.nan_to_num(x - np.nanmean(x, axis=0)), full_matrices=False)[1:]
+
+    def along_data(self, pictures: np.ndarray) -> np.ndarray:
+        """Standardised pictures, with each direction weighted by the data's spread along it.
+
+        Weights along directions that the data never takes have no effect on it, so training leaves noise there.
+        This clears that mottling away.
+        """
+        spreads, axes = self._data_axes
+        weighted = (pictures.reshape(-1, self._width) @ axes.T * (spreads / (spreads[0] or 1))) @ axes
+        return weighted.reshape(pictures.shape)
+
+    def _legible(self, index: int, pictures: np.ndarray) -> np.ndarray:
+        """For a figure: cut to what a convolution's unit sees, or else cleared of mottling."""
+        if self._is_local(index):
+            return pictures[(slice(None), *filters.seen_by(self._weighted(index)))]
+        has_enough = self._rows and not self._rows.endless and len(self._data_axes[0]) >= min(self._width, _FEWEST_AXES)
+        is_dense = settings.passes(self._weighted, index) and not self._is_local(0) and not self._choices
+        return self.along_data(pictures) if is_dense and has_enough else pictures
+
+    def _is_local(self, index: int) -> bool:
+        return settings.passes(self._weighted, index) and self._weighted(index)[-1][1].positions > 1
+
     def _data(self, purpose: str) -> Rows:
         if self._rows is None or self._rows.endless:
             raise ValueError(f"{purpose} needs `data` with an end. Pass it to `FeatureVisualizer`.")
@@ -171,8 +199,7 @@ class FeatureVisualizer:
         self, index: int, regularizer: Any, units: Tensor, start: Tensor, scaling: Tensor, *limits: Tensor
     ) -> tuple[Tensor, Tensor]:
         def activation(z: Tensor) -> Tensor:
-            values = self._pre_activations(index, z * scaling[1] + scaling[0])
-            return ops.sum(values * ops.cast(ops.one_hot(units, values.shape[1]), values.dtype), axis=1)
+            return probe.own_pre_activation(self._forward, self._targets[index], z * scaling[1] + scaling[0], units)
 
         def objective(z: Tensor) -> Tensor:
             return activation(z) - regularizer(ops.reshape(z, (-1, *self.input_shape)))
@@ -396,9 +423,10 @@ class FeatureVisualizer:
             best = winners
         return best.reshape(*best.shape[:2], *self.input_shape)
 
-    def compare(self, layer: int | str, units: Indices = None, num_samples: int = 50) -> Any:
+    def compare(self, layer: int | str, units: Indices = None, num_samples: int = 100) -> Any:
         """A matplotlib figure with one panel for each method that applies. By default, of the first 36 units.
 
+        Given `data`, the model's pictures go through `along_data`. A convolution's are cut to what its unit sees.
         For a table, it shows the `responses` of the first 12.
         """
         from keras_dbn import plots
@@ -409,14 +437,15 @@ class FeatureVisualizer:
             return plots.responses(self.responses(index, chosen[:12] if units is None else chosen), title=title)
         chosen = chosen[:36] if units is None else chosen
         panels = {"Activation maximisation": self.standardize(self.maximize(layer, chosen))}
-        if settings.passes(self._sampler, index):
-            panels["Mean of samples with the unit on"] = self.standardize(
-                self.sample(index, chosen, num_samples, "mean")
-            )
+        if settings.passes(self._sampler, index) and self.layers[index].hidden.group_width == 1:
+            added = self.sample(index, chosen, num_samples, "difference", steps=_COMPARED_STEPS)
+            panels["Samples with the unit on, less off"] = added / self._scaling()[1].reshape(self.input_shape)
         if settings.passes(self._weighted, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
+        panels = {heading: self._legible(index, pictures) for heading, pictures in panels.items()}
         if self._rows is not None:
-            panels["Mean of the 9 top data rows"] = self.standardize(np.nanmean(self.top_rows(layer, chosen), axis=1))
+            top = self.standardize(np.nanmean(self.top_rows(layer, chosen), axis=1))
+            panels["Mean of the 9 top data rows"] = self._legible(index, top) if self._is_local(index) else top
         return plots.panels(panels, labels=chosen, title=title)
 
 

@@ -46,3 +46,13 @@ def combination(layers: list[tuple[Any, Coupling]], units: np.ndarray, top_k: in
             np.put_along_axis(weights, np.argpartition(-sizes, top_k, axis=0)[top_k:], 0, axis=0)
         h = coupling.down(ops.convert_to_tensor(weights.reshape(coupling.kernel_shape)), h) / scale
     return backend.to_numpy(h)
+
+
+def seen_by(layers: list[tuple[Any, Coupling]]) -> tuple[slice, slice]:
+    """The rows and columns of the image that reach a unit of the last layer."""
+    top = layers[-1][1]
+    h = ops.convert_to_tensor(top.central(np.zeros((1, 1), int)) == np.arange(np.prod(top.code_shape)), top.dtype)
+    for _, coupling in reversed(layers):
+        h = coupling.down(ops.ones(coupling.kernel_shape, top.dtype), h)
+    rows, columns, *_ = np.nonzero(backend.to_numpy(h).reshape(layers[0][1].row_shape))
+    return slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)

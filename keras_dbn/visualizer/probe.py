@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor
+from keras_dbn.couplings import Dense
 from keras_dbn.layers.level import Level
 from keras_dbn.machine import Machine
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
@@ -58,29 +59,24 @@ def find_layer(layers: list[keras.Layer], layer: int | str) -> int:
     raise ValueError(f"`layer` must be an index or a unique name from {{{valid}}}. Received: layer={layer!r}")
 
 
-def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor) -> Tensor:
-    """What `layer` computes before its nonlinearity during `forward(x)`, as (rows, units).
+def _listen(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """What the attribute `name` of `layer` takes and gives during `forward(x)`; for a level, its `hidden_field`.
 
-    A convolution's unit is a channel: at the middle of a level, and averaged over a stock layer. Listening in,
-    instead of cutting a sub-model, also reaches the layers of nested and subclassed models; the compiler drops what
-    comes after.
+    Listening in, instead of cutting a sub-model, also reaches the layers of nested and subclassed models. The
+    compiler drops what comes after.
     """
-    heard = []
+    heard, original, is_own = [], getattr(layer, name), name in vars(layer)
 
     class Listening(Machine):
         def hidden_field(self, v: Tensor) -> Tensor:
-            heard.append(super().hidden_field(v))
-            return heard[-1]
-
-    has_activation = callable(vars(layer).get("activation"))
-    name = "_machine" if isinstance(layer, Level) else "activation" if has_activation else "call"
-    original, is_own = getattr(layer, name), name in vars(layer)
+            heard.append((v, super().hidden_field(v)))
+            return heard[-1][1]
 
     def listen(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if name == "_machine":
+        if isinstance(layer, Level):
             return Listening(*result)
-        heard.append(args[0] if has_activation else result)
+        heard.append((args[0] if args else next(iter(kwargs.values())), result))
         return result
 
     vars(layer)[name] = listen
@@ -92,11 +88,34 @@ def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tens
             del vars(layer)[name]
     if not heard:
         raise ValueError(f"The model's output does not pass through `{layer.name}`. Choose another layer.")
-    # A level's earlier passes only fill gaps.
-    values = ops.cast(keras.tree.flatten(heard[-isinstance(layer, Level)])[0], x.dtype)
+    return heard[-1 if isinstance(layer, Level) else 0]  # a level's earlier passes only lead up to its last
+
+
+def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor) -> Tensor:
+    """What `layer` computes before its nonlinearity during `forward(x)`, as (rows, units).
+
+    A convolution's unit is a channel: at the middle of a level, and averaged over a stock layer.
+    """
     if isinstance(layer, Level):
         first = int(layer._coupling.central(np.array(0)))
-        return values[:, first : first + layer.units]
+        return ops.cast(_listen(forward, layer, x, "_machine")[1][:, first : first + layer.units], x.dtype)
+    has_activation = callable(vars(layer).get("activation"))
+    taken, given = _listen(forward, layer, x, "activation" if has_activation else "call")
+    values = ops.cast(keras.tree.flatten(taken if has_activation else given)[0], x.dtype)
     if getattr(layer, "data_format", None) == "channels_first":
         values = ops.moveaxis(values, 1, -1)
     return ops.mean(ops.reshape(values, (values.shape[0], -1, values.shape[-1])), axis=1)
+
+
+def own_pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor, units: Tensor) -> Tensor:
+    """For each row, that of its own unit. In a dense layer, the others are never computed."""
+    if isinstance(layer, Level) and isinstance(layer._coupling, Dense):
+        taken, bias = _listen(forward, layer, x, "_machine")[0], layer.hidden_bias
+    elif type(layer) is keras.layers.Dense and layer.use_bias and not layer.dtype_policy.quantization_mode:
+        taken, bias = _listen(forward, layer, x, "call")[0], layer.bias
+    else:
+        values = pre_activation(forward, layer, x)
+        return ops.sum(values * ops.cast(ops.one_hot(units, values.shape[1]), values.dtype), axis=1)
+    taken = ops.mean(ops.reshape(ops.cast(taken, x.dtype), (x.shape[0], -1, taken.shape[-1])), axis=1)
+    weights, bias = (ops.cast(ops.take(ops.transpose(one), units, axis=0), x.dtype) for one in (layer.kernel, bias))
+    return ops.sum(taken * weights, axis=1) + bias

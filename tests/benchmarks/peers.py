@@ -1,5 +1,6 @@
 """Other libraries, each doing a case's work in its fastest supported way. PyTorch peers use a GPU if there is one."""
 
+import itertools
 import logging
 
 import keras
@@ -60,6 +61,47 @@ def learnergy_stack(x, widths, batch, epochs):
         DBN(("bernoulli",) * each, x.shape[1], tuple(widths), *settings, _torch()[1] == "cuda").fit(
             data, batch, (epochs,) * each
         )
+
+    return run
+
+
+def learnergy_convolution(images, filters, size, batch, epochs):
+    from learnergy.models.bernoulli import ConvRBM
+
+    options = {"learning_rate": RATE / 1000, "use_gpu": _torch()[1] == "cuda"}
+    rbm = ConvRBM(images.shape[1:3], (size, size), filters, images.shape[3], **options)
+    data = _learnergy_data(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
+    return lambda: rbm.fit(data, batch, epochs)
+
+
+def torch_deep_machine(x, widths, batch, epochs, mean_field_steps, k):
+    """No library with a jointly trained deep machine is on PyPI, so this is the 2009 update, written plainly."""
+    torch, device = _torch()
+    data, sizes = torch.from_numpy(x).to(device), [x.shape[1], *widths]
+    w1, w2 = (0.01 * torch.randn(*shape, device=device) for shape in itertools.pairwise(sizes))
+    a, b, c = (torch.zeros(size, device=device) for size in sizes)
+
+    def draw(field):
+        return (torch.rand_like(field) < field.sigmoid()).float()
+
+    def run():
+        s1 = torch.zeros(batch, widths[0], device=device)
+        for _ in range(epochs):
+            for rows in torch.randperm(len(data), device=device).split(batch):
+                v = data[rows]
+                below = torch.addmm(b, v, w1)
+                h1 = below.sigmoid()
+                for _ in range(mean_field_steps):
+                    h2 = torch.addmm(c, h1, w2).sigmoid()
+                    h1 = torch.addmm(below, h2, w2.T).sigmoid()
+                for _ in range(k):
+                    s0, s2 = draw(torch.addmm(a, s1, w1.T)), draw(torch.addmm(c, s1, w2))
+                    s1 = draw(torch.addmm(b, s0, w1).addmm_(s2, w2.T))
+                w1.addmm_(v.T, h1, alpha=RATE / batch).addmm_(s0.T, s1, alpha=-RATE / batch)
+                w2.addmm_(h1.T, h2, alpha=RATE / batch).addmm_(s1.T, s2, alpha=-RATE / batch)
+                for bias, seen, drawn in [(a, v, s0), (b, h1, s1), (c, h2, s2)]:
+                    bias.add_((seen - drawn).mean(0), alpha=RATE)
+        return a.cpu()
 
     return run
 
@@ -128,6 +170,19 @@ def keras_fit(x, widths, batch, epochs, noise=0.0, dtype="float32"):
     model = keras_autoencoder(x.shape[1], widths, noise=noise)
     keras.config.set_dtype_policy("float32")
     return lambda: model.fit(x, x, batch_size=batch, epochs=epochs, verbose=0)
+
+
+def keras_convolutional_fit(images, filters, widths, batch, epochs):
+    """The mirror-image ReLU autoencoder, with 4x4 kernels at stride 2."""
+    layers, side = keras.layers, images.shape[1] // 2 ** len(filters)
+    encoder = [*(layers.Conv2D(count, 4, 2, "same", activation="relu") for count in filters), layers.Flatten()]
+    dense = [*widths, *widths[-2::-1], side * side * filters[-1]]
+    middle = [layers.Dense(width, None if index == len(widths) - 1 else "relu") for index, width in enumerate(dense)]
+    decoder = [layers.Conv2DTranspose(count, 4, 2, "same", activation="relu") for count in filters[-2::-1]]
+    decoder = [layers.Reshape((side, side, -1)), *decoder, layers.Conv2DTranspose(images.shape[3], 4, 2, "same")]
+    model = keras.Sequential([keras.Input(images.shape[1:]), *encoder, *middle, *decoder])
+    model.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True), steps_per_execution=20)
+    return lambda: model.fit(images, images, batch_size=batch, epochs=epochs, verbose=0)
 
 
 def tf_keras_vis_ascent(model, units, norm, steps, rate):

@@ -95,7 +95,7 @@ def reconstruction(options):
 
 
 def visualizer(options):
-    """To 99.5% of the best mean activation found, for 36 third-layer units and 9 restarts of a dense model."""
+    """To 99.5% of the best mean activation found, for all 1000 third-layer units and 9 restarts of a dense model."""
     x = kd.datasets.load(options.mnist).x_train.reshape(-1, 784)[:20_000]
     rbms = kd.greedy_pretrain([500, 500, 1000], x, 2, seed=0, verbose=0).pretraining.layers
     dense = [keras.layers.Dense(500, "sigmoid"), keras.layers.Dense(500, "sigmoid"), keras.layers.Dense(1000)]
@@ -103,20 +103,20 @@ def visualizer(options):
     model = keras.Model(inputs, dense[2](dense[1](dense[0](inputs))))
     for layer, rbm in zip(dense, rbms, strict=True):
         layer.set_weights(rbm.get_weights()[::2])
-    units, norm = np.repeat(np.arange(36), 9), float(np.linalg.norm(x, axis=1).mean())
+    units, norm = np.repeat(np.arange(1000), 9), float(np.linalg.norm(x, axis=1).mean())
 
     def activation(optima, seconds):
-        values = model.predict(optima.reshape(len(units), -1), verbose=0)[np.arange(len(units)), units]
-        return float(values.reshape(36, 9).max(axis=1).mean()), seconds
+        values = model.predict(optima.reshape(len(units), -1), 1000, verbose=0)[np.arange(len(units)), units]
+        return float(values.reshape(1000, 9).max(axis=1).mean()), seconds
 
     def ours(steps):
-        return activation(*timed(kd.FeatureVisualizer(model).maximize, 2, range(36), 9, "all", norm=norm, steps=steps))
+        return activation(*timed(kd.FeatureVisualizer(model).maximize, 2, None, 9, "all", norm=norm, steps=steps))
 
     def theirs(steps, rate):
         return activation(*timed(peers.tf_keras_vis_ascent, model, units, norm, steps, rate))
 
     theirs(1, 0.1)  # imports it, as the next line warms up the compiler
-    target = 0.995 * ours(300)[0]
+    target = 0.995 * ours(100)[0]
     budgets = [5, 10, 15, 20, 30, 60]
     attempts = {
         OURS: {f"{n} steps": partial(ours, n) for n in budgets},

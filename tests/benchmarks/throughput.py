@@ -111,6 +111,43 @@ def training():
         yield Case(name, contenders, (12 * weights - 2e3 * VISIBLE) * len(x) * SCALE)
 
 
+def convolutional_and_deep():
+    for shape, filters, size, rows in [((28, 28, 1), 16, 7, 2000), ((32, 32, 3), 32, 5, 1000)]:
+        images, positions = bits(rows, np.prod(shape)).reshape(-1, *shape), (shape[0] - size + 1) ** 2
+        rbm = partial(kd.ConvRBMLayer, filters, size, padding="valid", centered=False)
+        contenders = {
+            OURS: lambda rbm=rbm, images=images: fitting(rbm(), images, 100, SCALE, keras.optimizers.SGD(1e-5)),
+            "learnergy": partial(peers.learnergy_convolution, images, filters, size, 100, SCALE),
+        }
+        name = f"Convolutional CD-1, {'x'.join(map(str, shape))}, {filters} filters of {size}x{size}, {rows // 100 * SCALE} steps"
+        yield Case(name, contenders, 10 * positions * size**2 * shape[2] * filters * rows * SCALE)
+
+    x = bits(4000)
+    images, relu = x[:2000].reshape(-1, 28, 28, 1), {"activation": "relu"}
+
+    def convolutional():
+        layers = [*(kd.DenoisingConv2D(count, 4, 2, **relu) for count in (32, 64)), kd.DenoisingDense(256, **relu), 30]
+        return fitting(kd.UnrolledAutoencoder(layers, tied=False), images, 100, SCALE, "adam")
+
+    contenders = {
+        OURS: convolutional,
+        "Keras": partial(peers.keras_convolutional_fit, images, [32, 64], [256, 30], 100, SCALE),
+    }
+    links = 196 * 16 * 32 + 49 * 512 * 64 + 3136 * 256 + 256 * 30
+    yield Case(
+        f"Convolutional fine-tuning 32-64-256-30, {20 * SCALE} steps", contenders, 12 * links * len(images) * SCALE
+    )
+
+    def deep():
+        return fitting(
+            kd.DeepBoltzmannMachine([500, 1000], centered=False), x, 100, SCALE, keras.optimizers.SGD(peers.RATE)
+        )
+
+    contenders = {OURS: deep, "plain PyTorch": partial(peers.torch_deep_machine, x, [500, 1000], 100, SCALE, 3, 5)}
+    flops = 13 * PRODUCT + 18 * 2 * 500 * 1000
+    yield Case(f"Deep machine 784-500-1000, PCD-5, {40 * SCALE} steps", contenders, flops * len(x) * SCALE)
+
+
 def compiling(job, *args, **kwargs):
     def call():
         forget_programs()
@@ -184,4 +221,7 @@ def inference():
     yield Case("Imputing 50 rows, 10 chains each, 100 steps", {OURS: imputing}, 2 * PRODUCT * 500 * 100)
 
 
-SUITES = {suite.__name__: suite for suite in (headline, sizes, training, inference, whole_jobs, command)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (headline, sizes, training, convolutional_and_deep, inference, whole_jobs, command)
+}
