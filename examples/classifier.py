@@ -1,11 +1,12 @@
 """A classifier on a pretrained stack. Pretraining sees every image, and fine-tuning only the labelled ones.
 
-With --filters, 4x4 convolutions at stride 2 come before the dense layers.
+With --filters, the stack is 5x5 convolutions with max pooling, and then plain dense layers.
 """
 
 import keras
 import numpy as np
 from common import options
+from keras.layers import Conv2D, Dense, Dropout, Flatten, MaxPool2D, Reshape
 
 import keras_dbn as kd
 
@@ -30,34 +31,42 @@ if args.validate:
 def test_error(layers, count):
     known = np.random.default_rng(args.seed).permutation(len(x))[:count]
     steps = args.epochs * -(-len(x) // 200) // (1 if len(known) == len(x) else 6)
-    body = [part for layer in layers for part in (keras.layers.Dropout(args.dropout), layer)]
-    head = keras.layers.Dense(y.max() + 1, dtype="float32")
-    model = keras.Sequential([keras.Input(x.shape[1:]), *body, head])
+    head = Dense(y.max() + 1, dtype="float32")
+    model = keras.Sequential([keras.Input(x.shape[1:]), *layers, head])
     schedule = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=args.rate, warmup_steps=steps // 20)
     loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
-    model.compile(keras.optimizers.Adam(schedule), loss, steps_per_execution=10)
+    model.compile(keras.optimizers.Adam(schedule), loss)
     epochs = max(1, steps // -(-len(known) // 200))
     model.fit(x[known], np.eye(y.max() + 1)[y[known]], batch_size=200, epochs=epochs, verbose=0)
     return np.mean(keras.ops.convert_to_numpy(model(x_test)).argmax(axis=1) != y_test)
 
 
-def new_stack(start):
-    """Without pretraining, a convolutional stack is the denoising one, and a dense stack is Keras's ReLU layers."""
-    filters = [count for count in args.filters if count]
-    if start == "rbm":
-        return [*(kd.ConvRBMLayer(count, 4, 2) for count in filters), *map(kd.RBMLayer, args.layers)]
-    if filters:
-        dense = [kd.DenoisingDense(width, activation="relu") for width in args.layers]
-        return [*(kd.DenoisingConv2D(count, 4, 2, activation="relu") for count in filters), *dense]
-    if start == "denoising":
-        return list(map(kd.DenoisingDense, args.layers))
-    return [keras.layers.Flatten(), *(keras.layers.Dense(width, "relu") for width in args.layers)]
+def dense_stack(start):
+    kinds = {"rbm": kd.RBMLayer, "denoising": kd.DenoisingDense, "none": lambda width: Dense(width, "relu")}
+    stack = [kinds[start](width) for width in args.layers]
+    if start != "none":
+        kd.greedy_pretrain(stack, x, args.pretrain_epochs, seed=args.seed, verbose=0)
+    return [Flatten(), *(part for layer in stack for part in (Dropout(args.dropout), layer))]
+
+
+def convolutional_stack(start):
+    """Pooling has no way down, so each layer is fitted by hand. A filter sees many patches, and needs few images."""
+    stack, maps = [], x[:10_000].reshape(-1, *x.shape[1:3], np.prod(x.shape[3:], dtype=int))
+    for count in args.filters:
+        if start == "none":
+            layer = Conv2D(count, 5, activation="relu")
+        else:
+            kind = kd.ConvRBMLayer if start == "rbm" else kd.DenoisingConv2D
+            layer = kind(count, 5, padding="valid", activation="relu")
+            layer.fit(maps, epochs=args.pretrain_epochs, verbose=0)
+            maps = keras.Sequential([layer, MaxPool2D()]).predict(maps, batch_size=200, verbose=0)
+        stack += [layer, MaxPool2D()]
+    dense = (part for width in args.layers for part in (Dropout(args.dropout), Dense(width, "relu")))
+    return [Reshape((*x.shape[1:3], -1)), *stack, Flatten(), *dense, Dropout(args.dropout)]
 
 
 for start in args.starts:
-    stack = new_stack(start)
-    if start != "none":
-        kd.greedy_pretrain(stack, x, args.pretrain_epochs, seed=args.seed, verbose=0)
+    stack = convolutional_stack(start) if any(args.filters) else dense_stack(start)
     for count in args.labels:
         copies = [keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(one)) for one in stack]
         for copy, layer in zip(copies, stack, strict=True):

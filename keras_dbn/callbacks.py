@@ -106,10 +106,8 @@ class FeatureSnapshots(keras.callbacks.Callback):
         if is_table:
             figures = {"features": plots.responses(visualizer.responses(index, units), title=title)}
         else:
-            features = visualizer._legible(
-                probe.find_layer(visualizer.layers, index),
-                visualizer.standardize(visualizer.maximize(index, units, restarts=1)),
-            )
+            optima = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
+            features = visualizer._legible(probe.find_layer(visualizer.layers, index), optima)
             figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
         if not is_table and settings.passes(check_belief_network, self._members):
             samples = DeepBeliefNetwork(self._members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)

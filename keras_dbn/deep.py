@@ -174,9 +174,10 @@ class DeepStack(Stack):
 
     def up(self, v: Tensor, nudges: Sequence[Tensor] | None = None) -> Pass:
         """Mean field: passes upwards, in which each layer also hears the last pass's means of the one above."""
-        from_input, means, fields = self.levels[0].hidden_field(v), [], []
+        from_input = self.levels[0].hidden_field(v)
+        means: list[Tensor] = []
         for _ in range(self.mean_field_steps):
-            earlier, means, fields = means, [], []
+            earlier, means, fields = means, [], list[Tensor]()
             for index, level in enumerate(self.levels):
                 field = level.hidden_field(means[-1]) if index else from_input
                 if earlier[index + 1 :]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 from PIL import Image
-from support import BACKEND
+from support import BACKEND, only_on
 
 from keras_dbn import cli, datasets
 
@@ -38,6 +38,18 @@ def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
     assert f"{error:.4g}" in capsys.readouterr().out
     with np.load(out / "codes.npz") as codes:
         np.testing.assert_allclose(codes["test"], model.encode(digits[codes["test_rows"]]), atol=0.02)
+
+
+@only_on("torch")  # the one that does not compile each of these layers
+def test_larger_images_keep_their_size_and_get_convolutions(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(8, 35, 41, 3), dtype="uint8")):
+        Image.fromarray(pixels).save(tmp_path / "photos" / f"{number}.png")
+    paths = ["--data", str(tmp_path / "photos"), "--out", str(tmp_path / "out")]
+    assert cli.main([*paths, "--layers", "2", "--epochs", "1", "--quiet"]) == 0
+    model = keras.saving.load_model(tmp_path / "out" / "model.keras")
+    assert model.row_shape == (35, 41, 3)
+    assert [block.code_shape for block in model.blocks] == [(18, 21, 16), (9, 11, 32), (5, 6, 64), (2,)]
 
 
 def test_unsuitable_test_rows_are_found_before_training(bits, tmp_path, capsys):

@@ -19,7 +19,7 @@ import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
 # JAX takes longest to compile, so it leaves out the models that only vary another.
-VARIANTS = ("pixel rbm", "gaussian rbm", "untied autoencoder", "counts autoencoder")
+VARIANTS = ("pixel rbm", "gaussian rbm", "untied autoencoder", "counts autoencoder", "convolutional denoising")
 MARKS = dict.fromkeys(VARIANTS, (pytest.mark.slow, only_on("tensorflow", "torch")))
 MARKS |= {"rbm": (), "tied autoencoder": ()}
 pytestmark = pytest.mark.parametrize(

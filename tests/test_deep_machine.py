@@ -60,13 +60,13 @@ def test_features_likelihood_and_samples(widths):
 
 
 @SHAPES
-def test_the_update_is_mean_field_statistics_less_the_models(widths):
+def test_the_update_follows_the_exact_likelihood(widths):
     dbm = make(widths, sampler=kd.samplers.PCD(10, 20_000), centered=False)
-    joint, x = Joint(dbm), (np.random.default_rng(0).random((30, widths[0])) < 0.3).astype("float32")
-    expected = []
-    for (v, h), (data_v, data_h) in zip(*map(itertools.pairwise, (joint.layers, joint.mean_field(x))), strict=True):
-        expected += [v.T * joint.p @ h - data_v.T @ data_h / len(x)]
-        expected += [joint.p @ v - data_v.mean(axis=0), joint.p @ h - data_h.mean(axis=0)]
+    joint, rows = Joint(dbm), (np.random.default_rng(0).random((5, widths[0])) < 0.3).astype("float32")
+    posteriors = np.array([joint.p * (joint.v == row).all(axis=1) for row in rows])
+    gap = joint.p - (posteriors / posteriors.sum(axis=1, keepdims=True)).mean(axis=0)
+    expected = [one for v, h in itertools.pairwise(joint.layers) for one in (v.T * gap @ h, gap @ v, gap @ h)]
+    x = np.tile(rows, (4000, 1))
     assert_same_weights(gradient_of_one_step(dbm, x), expected, atol=0.015)
 
 

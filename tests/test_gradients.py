@@ -161,3 +161,14 @@ def test_bfloat16_gradients_are_the_float32_ones_rounded(bits, kind):
 
     # One step of bfloat16 at 1. Processors without it round in other places than those with it.
     assert_all_close(gradient("mixed_bfloat16"), gradient("float32"), 2**-7)
+
+
+@pytest.mark.parametrize("shape", [(9, 3), (3, 9), (2, 2, 2, 3)])
+def test_an_orthogonal_step_keeps_the_directions_and_evens_their_lengths(shape):
+    rng, weight = np.random.default_rng(0), keras.Variable(np.zeros(shape, "float32"))
+    left, _, right = np.linalg.svd(rng.normal(size=shape).reshape(-1, shape[-1]), full_matrices=False)
+    gradient = (left * [1e-3, 3e-4, 5e-5] @ right).reshape(shape).astype("float32")
+    kd.DecayingAdam(1.0, orthogonal=True).apply([keras.ops.array(gradient)], [weight])
+    lengths = -left.T @ to_numpy(weight).reshape(-1, shape[-1]) @ right.T / np.sqrt(max(len(left), shape[-1]))
+    np.testing.assert_allclose(lengths, np.diag(np.diag(lengths)), atol=1e-3)
+    np.testing.assert_allclose(np.diag(lengths), 0.19, atol=0.06)

@@ -1,4 +1,4 @@
-"""Runs the code in the README and the guide, and every example, at a small size."""
+"""Runs the code in the README and the docs, and every example, at a small size."""
 
 import re
 import runpy
@@ -9,20 +9,24 @@ import numpy as np
 import pytest
 import scipy.sparse
 from PIL import Image
-from sklearn.decomposition import PCA
-from support import only_on, people
+from support import only_on, pca_error, people
 
 ROOT = Path(__file__).parent.parent
 TINY = "--epochs 1 --layers 8 6 2 --pretrain-epochs 1"
 EXAMPLES = [
     ("anomalies", "--epochs 1 --units 8 --held-out 3", "by free energy"),
-    ("autoencoder", TINY, "PCA: test error"),
+    ("autoencoder", TINY + " --filters 2", "PCA: test error"),
     ("autoencoder", "--epochs 1 --layers 2 --pretrain-epochs 1 --published-pretraining --untied", "PCA: test error"),
     ("classifier", "--epochs 1 --layers 8 --pretrain-epochs 1 --labels 500", "none, 500 labels"),
+    (
+        "classifier",
+        "--epochs 1 --filters 2 --layers 4 --pretrain-epochs 1 --labels 500 --starts denoising",
+        "500 labels",
+    ),
     ("does_corruption_help", "--epochs 1 --units 8", "from noisy ones"),
     ("does_pretraining_help", "--epochs 1 --layers 2 --pretrain-epochs 1", "Pretraining none"),
     ("fill_in_digits", "--epochs 1 --units 8", "per hidden pixel"),
-    ("generate_digits", "--epochs 1 --units 30 --ais-steps 10", "reverse"),
+    ("generate_digits", "--epochs 1 --units 30 30 --ais-steps 10", "reverse"),
     ("look_inside", "--epochs 1 --layers 8 4 --patches 300 --patch-size 4", "nine restarts"),
     ("scikit_learn_digits", "--epochs 1 --units 8", "RBMTransformer: test accuracy"),
 ]
@@ -46,33 +50,51 @@ def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     assert bool(list(tmp_path.glob("*.png"))) == ("savefig" in source)
 
 
-@only_on("tensorflow")
-@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/guide.md", marks=pytest.mark.slow)])
-def test_page(page, tmp_path, monkeypatch):
-    import tensorflow as tf
-
-    monkeypatch.chdir(tmp_path)
-    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
-    for block in blocks:
-        exec(block, names)
-    model, data, text = names["autoencoder"], names["data"], "".join(blocks)
-    train, test = (x.reshape(-1, 64) for x in (data.x_train, data.x_test))
-    pca = PCA(model.code_width).fit(train)
-    assert (
-        model.reconstruction_error(test).mean()
-        < ((pca.inverse_transform(pca.transform(test)) - test) ** 2).sum(1).mean()
-    )
-    exported = tf.saved_model.load("saved_model")
-    np.testing.assert_allclose(names["codes"], exported.encode(data.x_test), atol=1e-4)
-    for picture in re.findall(r'savefig\("(.*?)"', text):
+def run_page(page, folder, monkeypatch):
+    """Returns the names that its code leaves."""
+    monkeypatch.chdir(folder)
+    code, names = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {}
+    exec(code, names)
+    for picture in re.findall(r'savefig\("(.*?)"', code):
         with Image.open(picture) as image:
             assert np.ptp(image.convert("L")) > 200
-    if "guide" in page:
-        np.testing.assert_array_equal(names["loaded"].predict(test), model.predict(test))
-        known = names["observed"][:5]
-        np.testing.assert_array_equal(names["means"][known], names["bits"][:5][known])
-        assert abs(names["samples"].mean(axis=0) - names["bits"].mean(axis=0)).mean() < 0.08
-        assert names["pipeline"].score(test, data.y_test) > 0.9
+    return names
+
+
+def beats_pca(names):
+    model, data = names["autoencoder"], names["data"]
+    return model.reconstruction_error(data.x_test).mean() < pca_error(data.x_train, data.x_test, model.code_width)
+
+
+@only_on("tensorflow")
+@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/saving.md", marks=pytest.mark.slow)])
+def test_page_that_exports(page, tmp_path, monkeypatch):
+    import tensorflow as tf
+
+    names = run_page(page, tmp_path, monkeypatch)
+    model, x = names["autoencoder"], names["data"].x_test
+    np.testing.assert_allclose(model.encode(x), tf.saved_model.load("saved_model").encode(x), atol=1e-4)
+    assert beats_pca(names) if page == "README.md" else np.array_equal(names["loaded"].predict(x), model.predict(x))
+
+
+PAGES = {
+    "autoencoders": beats_pca,
+    "features": lambda names: names["added"].shape == (4, 8, 8),
+    "generative": lambda names: (
+        abs(names["samples"].mean(axis=0) - names["bits"].mean(axis=0)).mean() < 0.08
+        and (names["means"] == names["bits"][:5])[names["observed"][:5]].all()
+    ),
+    "images": lambda names: (names["maps"].shape[1:], names["samples"].shape) == ((4, 4, 16), (16, 8, 8)),
+    "scikit-learn": lambda names: (
+        names["pipeline"].score(names["data"].x_test.reshape(-1, 64), names["data"].y_test) > 0.9
+    ),
+}
+
+
+@only_on("torch")  # the one that does not compile each of these models
+@pytest.mark.parametrize("page", PAGES)
+def test_page(page, tmp_path, monkeypatch):
+    assert PAGES[page](run_page(f"docs/{page}.md", tmp_path, monkeypatch))
 
 
 @only_on("torch")  # the one that does not compile each of these models

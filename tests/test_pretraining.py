@@ -108,3 +108,26 @@ def test_a_killed_run_resumes_exactly(tmp_path):
     assert seen == [(4, 2), (4, 3)]
     assert_same_weights(resumed, scope["pretrain"](tmp_path / "whole")[0])
     assert not list(tmp_path.iterdir())
+
+
+def test_an_upper_rbm_learns_from_draws_of_the_layer_below():
+    """Trained on faint means, its kernel would shrink. Draws of them vary as bits do, so it stays as it is."""
+    x = np.random.default_rng(0).random((400, 6)) < 0.5
+    lower = make_rbm(6, 8, 0.01, trainable=False, name="lower")
+    upper = kd.RBMLayer(8, sampler="cd", kernel_initializer=keras.initializers.Identity(), bias_initializer="zeros")
+    kd.greedy_pretrain([lower, upper], x, 2, batch_size=50, optimizer=keras.optimizers.SGD(1.0), seed=0, verbose=0)
+    assert np.diag(upper.get_weights()[0]).mean() > 0.8
+
+
+def test_relu_units_rectify_on_the_way_down_but_not_in_format_1():
+    model, x = kd.UnrolledAutoencoder([kd.DenoisingDense(5, activation="relu"), 2], seed=0), np.eye(3, dtype="float32")
+    model.build(x.shape)
+    for block in model.blocks:
+        block.kernel.assign(np.random.default_rng(0).normal(size=tuple(block.kernel.shape)))
+    old = type(model).from_config({name: value for name, value in model.get_config().items() if name != "rectifies"})
+    old.build(x.shape)
+    old.set_weights(model.get_weights())
+    lower, upper = (block.get_weights()[0] for block in model.blocks)
+    middle = model.encode(x) @ upper.T
+    np.testing.assert_allclose(model.reconstruct(x), middle.clip(0) @ lower.T, atol=1e-4)
+    np.testing.assert_allclose(old.reconstruct(x), middle @ lower.T, atol=1e-4)

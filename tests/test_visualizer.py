@@ -75,6 +75,8 @@ def test_sample_mean_matches_enumeration(dbn):
         p = top.joint[:, states].sum(axis=1)
         estimate = viz.sample("top", 1, 4000, "mean", others=others, steps=20)
         np.testing.assert_allclose(estimate[0], p @ means / p.sum(), atol=0.015)
+    on, off = (p @ means / p.sum() for p in (top.joint[:, top.h[:, 1] == state].sum(axis=1) for state in (1, 0)))
+    np.testing.assert_allclose(viz.sample("top", 1, 4000, "difference", steps=20)[0], on - off, atol=0.015)
     assert set(np.unique(viz.sample(1, [0, 2], 5))) == {0, 1}
     np.testing.assert_allclose(dbn.sample(8000, 20).mean(axis=0), top.p_v @ means, atol=0.02)
 
@@ -120,3 +122,9 @@ def test_stacks_that_are_not_belief_networks_are_refused():
         kd.DeepBeliefNetwork([kd.RBMLayer(3), kd.RBMLayer(2, "gaussian")])
     with pytest.raises(ValueError, match=r"not generative\. Use `maximize`"):
         kd.FeatureVisualizer(kd.UnrolledAutoencoder([make_rbm(4, 2)])).sample(0)
+
+
+def test_along_data_weighs_each_direction_by_its_spread():
+    x = np.array([[4, 0, 1], [-4, 0, 1], [0, 1, 1], [0, -1, 1]], "float32")
+    found = kd.FeatureVisualizer(make_rbm(3, 2), x).along_data(np.ones((1, 3)))
+    np.testing.assert_allclose(found, [[1, 0.25, 0]], atol=1e-6)

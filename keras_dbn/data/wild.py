@@ -62,4 +62,6 @@ def around_bulk(survey: Survey) -> Fence | None:
     low, high = bulk(survey.typical())
     # A feature that is nearly always the same, such as a rare word, is judged by the widest of the others.
     span = np.where(high > low, high - low, np.max(high - low))
+    if len(survey.shape) == 3:  # the pixels of a channel are measured alike
+        span = np.broadcast_to(span.reshape(survey.shape).max(axis=(0, 1)), survey.shape).ravel()
     return Fence(low, high, WILD_RANGES * span) if span.any() else None

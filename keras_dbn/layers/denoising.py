@@ -58,7 +58,7 @@ class DenoisingDense(Pretrainable):
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
         return Reconstruction(measures=measures, loss=loss, **self._rule_settings())
 
-    def _optimizer_settings(self) -> dict[str, float]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         return {"kernel_decay": 0.1, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
 
     def _stack_on(self, below: Units) -> None:

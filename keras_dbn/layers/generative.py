@@ -43,7 +43,7 @@ class Generative(Model):
         if self.sampler.persistent_chains % (devices := self._replicas.count):
             raise ValueError(f"`num_chains` must be a multiple of the {devices} devices. Received: {self.sampler}")
 
-    def _optimizer_settings(self) -> dict[str, float]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         return {"warmup": 0.02, "kernel_decay": 0.02, "beta_1": 0.5, "beta_2": 0.99, "epsilon": LAYER_EPSILON}
 
     def _before_first_update(self, survey: Survey, searches: bool) -> None:

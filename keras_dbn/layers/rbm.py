@@ -56,6 +56,8 @@ class RBMLayer(Pretrainable, Generative):
         seed: Fixes the starting weights, the shuffling, the training noise and the sequence of samples.
         **kwargs: `columns`, a dictionary that sets the kind of a frame's columns: "number", "date", "category",
             "ordered" or "ignored".
+            `draws_input`, whether to learn from draws of the input, not its values; by default above a layer of
+            the same units, unless CD reconstructs with means.
             `kernel_initializer`, `kernel_regularizer`, `kernel_constraint`, the same three for `bias_`,
             and Keras's `activity_regularizer`, `name`, `dtype` and `trainable`. With no `bias_initializer`, the
             first `fit` starts the visible bias at the data's base rates.
@@ -80,7 +82,7 @@ class RBMLayer(Pretrainable, Generative):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        draws_input = kwargs.pop("draws_input", False)
+        draws_input = kwargs.pop("draws_input", None)
         super().__init__(units, visible, hidden, centered=centered, corruption=corruption, seed=seed, **kwargs)
         self._draws_input = draws_input
         self.sparsity, self.sparsity_cost, self.learn_variance = sparsity, sparsity_cost, learn_variance
@@ -126,7 +128,8 @@ class RBMLayer(Pretrainable, Generative):
         if self.visible == Auto():
             self._settle(below if below.bounds else Gaussian())
         # Means vary less than the chains' states. Learning would answer by shrinking the kernel to a few directions.
-        self._draws_input = bool(below.bounds) and self.visible == below
+        if self._draws_input is None:
+            self._draws_input = bool(below.bounds) and self.visible == below
 
     def _weighs_features_alike(self) -> bool:
         return super()._weighs_features_alike() and not self.learn_variance
@@ -157,7 +160,7 @@ class RBMLayer(Pretrainable, Generative):
         return Contrastive(
             sampler=sampler,
             learn_parameters=learns,
-            draws_input=self._draws_input and getattr(sampler, "sample_visible", True),
+            draws_input=bool(self._draws_input) and getattr(sampler, "sample_visible", True),
             measures=measures,
             **self._rule_settings(),
         )
@@ -172,7 +175,7 @@ class RBMLayer(Pretrainable, Generative):
         sides = [side for side in (self.visible, self.hidden) if side != Auto()]
         return 0.01 / math.prod(2.0 if side.bounds is None else side.bounds[1] - side.bounds[0] for side in sides)
 
-    def _optimizer_settings(self) -> dict[str, float]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         return super()._optimizer_settings() | ({"beta_1": 0.9} if self._is_masked() else {})
 
     def _is_masked(self) -> bool:

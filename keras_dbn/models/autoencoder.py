@@ -49,7 +49,8 @@ class UnrolledAutoencoder(Model):
         visible: The input's unit type when the first layer is a width. By default "auto", which looks at the data
             in the first `fit`: cross-entropy if it looks like bits or ink, otherwise squared error.
         seed: Fixes the shuffling, the noise and any random starting weights.
-        **kwargs: `centered`, `corruption` and `columns` as in `DenoisingDense`, and Keras's `name` and `dtype`.
+        **kwargs: `centered`, `corruption` and `columns` as in `DenoisingDense`; `rectifies=False` for a decoder
+            that is linear where the encoder has ReLU units; and Keras's `name` and `dtype`.
     """
 
     _default_part = "reconstruct"
@@ -133,7 +134,7 @@ class UnrolledAutoencoder(Model):
         linear = (first.linear_encoder.value, first.linear_decoder.value) if first.linear_width else None
         return dataclasses.replace(super()._stack(), linear=linear, rectifies=self._rectifies)
 
-    def _optimizer_settings(self) -> dict[str, float]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         return {"kernel_decay": 0.1, "beta_2": 0.99, "orthogonal": self.blocks[0]._unsized != Dense()}
 
     def _competes_with_pca(self, survey: Survey) -> bool:

@@ -61,7 +61,7 @@ class Model(keras.Model):
     def _peak_rate(self) -> float:
         return 0.01
 
-    def _optimizer_settings(self) -> dict[str, float]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         """The other arguments of the default `DecayingAdam`."""
         raise NotImplementedError
 

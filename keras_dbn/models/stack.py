@@ -57,8 +57,10 @@ def check_shapes(layers: Sequence[Level], row_shape: tuple[Any, ...] | None = No
     """Raises unless each layer can take rows of the shape that the one below gives, as far as those are known."""
     shape = row_shape if layers[0].built or not isinstance(layers[0].visible, Table) else None
     for lower, upper in itertools.pairwise(layers):
-        if lower.built or shape:
-            shape = lower.code_shape if lower.built else lower._coupling_for(shape).code_shape
+        if lower.built:
+            shape = lower.code_shape
+        elif shape:
+            shape = lower._coupling_for(shape).code_shape
         elif lower._unsized == Dense():
             shape = (lower.units,)
         else:

@@ -61,13 +61,16 @@ class Choices(NamedTuple):
             effects[own] -= np.average(effects[own], axis=0, weights=self.rates[own])
         return effects
 
-    def ascend(self, activations: Activations, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """Each row with one column after another set to what most raises its unit."""
-        rows, numbers = rows.copy(), np.arange(len(rows))
+    def optima(
+        self, activations: Activations, chosen: np.ndarray, restarts: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Random rows, with one column after another set to what most raises their unit, and what that reaches."""
+        rows, units = np.tile(self.random_rows(restarts, rng), (len(chosen), 1)), np.repeat(chosen, restarts)
+        numbers = np.arange(len(rows))
         for column in np.tile(np.unique(self.columns), _SWEEPS):
             own = np.flatnonzero(self.columns == column)
             tried = np.repeat(rows[:, None], len(own), axis=1)
             tried[:, :, self.features[own[0]]] = self.values[own]
             scores = activations(tried.reshape(-1, rows.shape[1])).reshape(len(rows), len(own), -1)
             rows = tried[numbers, scores[numbers, :, units].argmax(axis=1)]
-        return rows
+        return rows, activations(rows)[numbers, units]

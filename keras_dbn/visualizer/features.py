@@ -24,14 +24,15 @@ from keras_dbn.models.base import Model
 from keras_dbn.models.dbm import DeepBoltzmannMachine
 from keras_dbn.models.halves import Half
 from keras_dbn.models.inference import in_chunks
-from keras_dbn.units import Counts, Gaussian, Rescaled
+from keras_dbn.units import Counts
 from keras_dbn.visualizer import ascent, filters, held, probe
 from keras_dbn.visualizer.choices import Choices
+from keras_dbn.visualizer.space import Space
 
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
 _MOST_CHUNK_ROWS, _COMPARED_STEPS = 2048, 10
-_BACKGROUND_ROWS, _AXIS_ROWS, _FEWEST_AXES = 16, 1000, 100
+_BACKGROUND_ROWS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +95,7 @@ class FeatureVisualizer:
         for given in (self.input_shape, self._rows.shape if self._rows else self.input_shape):
             checks.check_width(given, self._model_shape, members[0].name)
         self._width = math.prod(self.input_shape)
+        self._space = Space(self.layers[0], self._rows, self._width)
         widest = max([self._width, *(one._coupling.row_values // 4 for one in self.layers if isinstance(one, Level))])
         self._chunk_rows = int(np.clip(_CHUNK_VALUES // widest, 1, _MOST_CHUNK_ROWS))
         self._variables = [variable for member in members for variable in member.variables]
@@ -136,24 +138,10 @@ class FeatureVisualizer:
         """How many units a layer has."""
         return len(self._select(layer, None)[1])
 
-    def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
-        """Offset and scale of the space in which lengths are measured: standardised, if the model does so."""
-        first = self.layers[0]
-        if isinstance(getattr(first, "visible", None), Gaussian | Rescaled):
-            offset, scale = (first._read_visible(name).astype("float32") for name in ("offset", "scale"))
-            return first._layout().restore(offset).ravel().astype("float32"), scale
-        return np.zeros(self._width, "float32"), np.ones(self._width, "float32")
-
     def standardize(self, x: np.ndarray) -> np.ndarray:
         """Inputs in the units that the model standardises them to, if it does. Columns then share a scale."""
-        offset, scale = (array.reshape(self.input_shape) for array in self._scaling())
+        offset, scale = (array.reshape(self.input_shape) for array in self._space.scaling())
         return (x - offset) / scale
-
-    @functools.cached_property
-    def _data_axes(self) -> tuple[np.ndarray, np.ndarray]:
-        x = self._data("`along_data`").gathered(_AXIS_ROWS).table.x  # type: ignore[union-attr]
-        x = self.standardize(x.reshape(-1, *self.input_shape)).reshape(len(x), -1)
-        return np.linalg.svd(np.nan_to_num(x - np.nanmean(x, axis=0)), full_matrices=False)[1:]
 
     def along_data(self, pictures: np.ndarray) -> np.ndarray:
         """Standardised pictures, with each direction weighted by the data's spread along it.
@@ -161,7 +149,7 @@ class FeatureVisualizer:
         Weights along directions that the data never takes have no effect on it, so training leaves noise there.
         This clears that mottling away.
         """
-        spreads, axes = self._data_axes
+        spreads, axes = self._space.axes
         weighted = (pictures.reshape(-1, self._width) @ axes.T * (spreads / (spreads[0] or 1))) @ axes
         return weighted.reshape(pictures.shape)
 
@@ -169,29 +157,11 @@ class FeatureVisualizer:
         """For a figure: cut to what a convolution's unit sees, or else cleared of mottling."""
         if self._is_local(index):
             return pictures[(slice(None), *filters.seen_by(self._weighted(index)))]
-        has_enough = self._rows and not self._rows.endless and len(self._data_axes[0]) >= min(self._width, _FEWEST_AXES)
         is_dense = settings.passes(self._weighted, index) and not self._is_local(0) and not self._choices
-        return self.along_data(pictures) if is_dense and has_enough else pictures
+        return self.along_data(pictures) if is_dense and self._space.has_axes() else pictures
 
     def _is_local(self, index: int) -> bool:
         return settings.passes(self._weighted, index) and self._weighted(index)[-1][1].positions > 1
-
-    def _data(self, purpose: str) -> Rows:
-        if self._rows is None or self._rows.endless:
-            raise ValueError(f"{purpose} needs `data` with an end. Pass it to `FeatureVisualizer`.")
-        return self._rows.checked(lambda chunk: checks.finite_range(chunk.x, bool(self._schema)))
-
-    @functools.cached_property
-    def _data_extent(self) -> tuple[float, bool]:
-        """The mean length of a row, and whether rows have negative values."""
-        offset, scale = self._scaling()
-        if self._rows is None:
-            first = self.layers[0]
-            standardized = bool(offset.any()) and isinstance(first, Level) and first.input_units.bounds is None
-            return math.sqrt(self._width) / (1 if standardized else 3), standardized
-        chunks = (np.nan_to_num((chunk.x - offset) / scale) for chunk in self._data("The default `norm`").chunks())
-        lengths, lows = zip(*((np.sqrt(np.einsum("nf,nf->n", x, x)), x.min()) for x in chunks), strict=True)
-        return float(np.concatenate(lengths).mean()), min(lows) < 0
 
     # Activation maximisation.
 
@@ -244,29 +214,36 @@ class FeatureVisualizer:
                 raise ValueError(
                     "Each column takes one of its values, so there is no mean, `norm`, range or regularizer."
                 )
-            return self._choose(choices, index, chosen, restarts, reduce, report)
+            rng, activate = np.random.default_rng(self._seed), functools.partial(self._all_activations, index)
+            return self._kept(*choices.optima(activate, chosen, restarts, rng), restarts, reduce, report, lambda x: x)
         is_counts = isinstance(getattr(self.layers[0], "visible", None), Counts)
         value_range = value_range or ((0, math.inf) if is_counts else None)
-        mean_length, signed = self._data_extent
+        (mean_length, signed), (offset, scale) = self._space.extent, self._space.scaling()
         length = np.float32(mean_length if norm is None else settings.check_between("norm", norm, 1e-30, math.inf))
-        offset, scale = self._scaling()
         bounds = None if value_range is None else (np.array(value_range, "float32")[:, None] - offset) / scale
         starts = np.random.default_rng(self._seed).uniform(-1 if signed else 0, 1, (restarts, self._width))
+        starts, limits = (
+            starts.astype("float32"),
+            (np.stack([offset, scale]), length, bounds, backend.trip_count(steps)),
+        )
 
         def ascend(rows: np.ndarray) -> tuple[Tensor, Tensor]:
-            start, scaling = starts[rows % restarts].astype("float32"), np.stack([offset, scale])
-            limits = (length, bounds, backend.trip_count(steps))
-            return self._ascend(index, regularizer, chosen[rows // restarts], start, scaling, *limits)
+            return self._ascend(index, regularizer, chosen[rows // restarts], starts[rows % restarts], *limits)
 
-        optima, activations = (
-            array.reshape(len(chosen), restarts, *array.shape[1:])
-            for array in self._chunked(ascend, len(chosen) * restarts)
-        )
+        def restore(z: np.ndarray) -> np.ndarray:
+            return (z * scale + offset).round() if is_counts and reduce != "mean" else z * scale + offset
+
+        optima, activations = self._chunked(ascend, len(chosen) * restarts)
+        return self._kept(optima, activations, restarts, reduce, report, restore)
+
+    def _kept(
+        self, optima: np.ndarray, activations: np.ndarray, restarts: int, reduce: str, report: bool, restore: Any
+    ) -> Any:
+        optima, activations = optima.reshape(-1, restarts, self._width), activations.reshape(-1, restarts)
         kept = optima if reduce == "all" else optima.mean(axis=1)
         if reduce == "best":
-            kept = optima[np.arange(len(chosen)), activations.argmax(axis=1)]
-        inputs = (kept * scale + offset).reshape(*kept.shape[:-1], *self.input_shape)
-        inputs = inputs.round() if is_counts and reduce != "mean" else inputs
+            kept = optima[np.arange(len(optima)), activations.argmax(axis=1)]
+        inputs = restore(kept).reshape(*kept.shape[:-1], *self.input_shape)
         return Optima(inputs, activations, _agreement(optima)) if report else inputs
 
     @functools.cached_property
@@ -277,18 +254,6 @@ class FeatureVisualizer:
     def _all_activations(self, index: int, x: np.ndarray) -> np.ndarray:
         rows = Rows.from_array(x.astype("float32", copy=False))
         return in_chunks(functools.partial(self._activations, index), rows, self._chunk_rows)
-
-    def _choose(
-        self, choices: Choices, index: int, chosen: np.ndarray, restarts: int, reduce: str, report: bool
-    ) -> Any:
-        units, activate = np.repeat(chosen, restarts), functools.partial(self._all_activations, index)
-        starts = np.tile(choices.random_rows(restarts, np.random.default_rng(self._seed)), (len(chosen), 1))
-        optima = choices.ascend(activate, starts, units)
-        reached = activate(optima)[np.arange(len(units)), units].reshape(-1, restarts)
-        optima = optima.reshape(len(chosen), restarts, -1)
-        kept = optima if reduce == "all" else optima[np.arange(len(chosen)), reached.argmax(axis=1)]
-        inputs = kept.reshape(*kept.shape[:-1], *self.input_shape)
-        return Optima(inputs, reached, _agreement(optima)) if report else inputs
 
     def responses(self, layer: int | str, units: Indices = None) -> pd.DataFrame:
         """For a model of a table: how far each value of each column moves each unit's pre-activation.
@@ -312,7 +277,7 @@ class FeatureVisualizer:
         """`function` of the numbers below `count`, in equal chunks that bound memory."""
         size = math.ceil(count / math.ceil(count / self._chunk_rows))
         results = [
-            [backend.to_numpy(array) for array in function(pad(np.arange(start, min(start + size, count)), size))]
+            [backend.on_host(array) for array in function(pad(np.arange(start, min(start + size, count)), size))]
             for start in range(0, count, size)
         ]
         return [np.concatenate(array)[:count] for array in zip(*results, strict=True)]
@@ -412,7 +377,7 @@ class FeatureVisualizer:
         index, chosen = self._select(layer, units)
         settings.check_count("count", count)
         best, scores = np.empty((len(chosen), 0, self._width), "float32"), np.empty((len(chosen), 0))
-        for x, _, _ in self._data("`top_rows`").read(self._chunk_rows, None):
+        for x, _, _ in self._space.data("`top_rows`").read(self._chunk_rows, None):
             values = self._all_activations(index, x)
             scores = np.concatenate([scores, values[:, chosen].T], axis=1)
             order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
@@ -439,7 +404,7 @@ class FeatureVisualizer:
         panels = {"Activation maximisation": self.standardize(self.maximize(layer, chosen))}
         if settings.passes(self._sampler, index) and self.layers[index].hidden.group_width == 1:
             added = self.sample(index, chosen, num_samples, "difference", steps=_COMPARED_STEPS)
-            panels["Samples with the unit on, less off"] = added / self._scaling()[1].reshape(self.input_shape)
+            panels["Samples with the unit on, less off"] = added / self._space.scaling()[1].reshape(self.input_shape)
         if settings.passes(self._weighted, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
         panels = {heading: self._legible(index, pictures) for heading, pictures in panels.items()}

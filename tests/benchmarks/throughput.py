@@ -119,7 +119,8 @@ def convolutional_and_deep():
             OURS: lambda rbm=rbm, images=images: fitting(rbm(), images, 100, SCALE, keras.optimizers.SGD(1e-5)),
             "learnergy": partial(peers.learnergy_convolution, images, filters, size, 100, SCALE),
         }
-        name = f"Convolutional CD-1, {'x'.join(map(str, shape))}, {filters} filters of {size}x{size}, {rows // 100 * SCALE} steps"
+        image, steps = "x".join(map(str, shape)), rows // 100 * SCALE
+        name = f"Convolutional CD-1, {image}, {filters} filters of {size}x{size}, {steps} steps"
         yield Case(name, contenders, 10 * positions * size**2 * shape[2] * filters * rows * SCALE)
 
     x = bits(4000)
