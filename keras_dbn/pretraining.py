@@ -24,7 +24,7 @@ from keras_dbn.models.autoencoder import UnrolledAutoencoder
 from keras_dbn.training import intake
 
 _PASSES, _UPDATES, _AUTO_EPOCHS = 5, (1000, 3000), 5
-_SURVEYED_VALUES = 2**23
+_SURVEYED_VALUES, _FEWEST_SURVEYED = 2**23, 100
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
     keras.callbacks.CSVLogger: "filename",
@@ -188,7 +188,8 @@ def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
 
 def _encoded_survey(survey: Survey, layer: Pretrainable) -> Survey | None:
     """From the sample alone, since no pass has to check codes."""
-    sample = survey.sample.select(slice(None, None, -(-len(survey.sample.x) * layer.code_width // _SURVEYED_VALUES)))
+    order = np.random.default_rng(0).permutation(len(survey.sample.x))
+    sample = survey.sample.select(np.sort(order[: max(_SURVEYED_VALUES // layer.code_width, _FEWEST_SURVEYED)]))
     if not sample.weight.any():
         return None
     return survey_of(_encoded(Rows.from_table(sample, survey.shape), layer))._replace(num_rows=survey.num_rows)

@@ -148,7 +148,8 @@ def test_a_unit_is_a_filter_at_the_middle():
     np.testing.assert_allclose(viz.combine(1).reshape(3, -1), expected, atol=1e-5)
     filters = first[:, 8:10].T / np.linalg.norm(first[:, 8:10], axis=0)[:, None]
     np.testing.assert_allclose(viz.maximize(0, norm=1).reshape(2, -1), filters, atol=0.01)
-    assert viz.compare(0, num_samples=2).axes[0].images[0].get_array().shape == (4, 7, 3)  # two tiles of 2x2
+    flat = kd.FeatureVisualizer(low, np.eye(36))
+    assert flat.compare(0, num_samples=2).axes[0].images[0].get_array().shape == (4, 7, 3)  # two tiles of 2x2
 
 
 @pytest.mark.parametrize(
@@ -169,5 +170,7 @@ def test_a_stack_that_cannot_chain_is_refused_before_any_training(layers, messag
 
 
 def test_flat_rows_are_not_taken_for_images(digits):
+    layer = kd.ConvRBMLayer(2, 3, activation=keras.activations.relu)
     with pytest.raises(ValueError, match=r"shape \(64,\): it takes images"):
-        kd.ConvRBMLayer(2, 3).fit(digits.reshape(-1, 64))
+        layer.fit(digits.reshape(-1, 64))
+    assert (layer.visible, layer.hidden) == (kd.units.Auto(), kd.units.ReLU())

@@ -2,6 +2,7 @@
 
 import itertools
 
+import keras
 import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
@@ -72,7 +73,7 @@ def test_the_update_follows_the_exact_likelihood(widths):
 
 def test_filling_in_and_holding_a_unit_follow_the_conditionals():
     dbm = make([4, 3, 2])
-    joint, viz = Joint(dbm), kd.FeatureVisualizer(dbm)
+    joint, viz = Joint(dbm), kd.FeatureVisualizer(keras.Sequential([keras.Input((4,)), dbm]))
 
     def mean_given(chosen):
         return joint.p[chosen] @ joint.v[chosen] / joint.p[chosen].sum()
@@ -93,6 +94,7 @@ def test_pretrained_rbms_are_copied_and_then_improved(bits):
     start = kd.likelihood.log_likelihood(dbm, bits).value
     dbm.fit(bits, epochs=60, verbose=0)
     assert kd.likelihood.log_likelihood(dbm, bits).value > start + 0.1
+    assert_same_weights(kd.DeepBoltzmannMachine(dbm.rbms), dbm)
     for rbm, weights in zip(rbms, before, strict=True):
         assert_same_weights(rbm, weights)
 

@@ -17,7 +17,9 @@ def test_a_mixed_stack_unrolls_to_its_layers_composed(bits, capsys):
     assert [len(history["val_loss"]) for history in model.pretraining.histories.values()] == [1, 2, 3]
     codes = top.predict(mid.predict(low.predict(x)))
     np.testing.assert_allclose(model.encoder.predict(x), codes, atol=1e-5)
-    np.testing.assert_allclose(model.decoder.predict(codes), low.decode(mid.decode(top.decode(codes))), atol=1e-5)
+    np.testing.assert_allclose(
+        model.decoder.predict(codes), low.decode(mid.decode(top.decode(codes)).clip(0)), atol=1e-5
+    )
     np.testing.assert_allclose(model.reconstruction_error(x), ((model.predict(x) - x) ** 2).sum(axis=(1, 2)), atol=1e-5)
 
     before = low.get_weights()
@@ -28,7 +30,7 @@ def test_a_mixed_stack_unrolls_to_its_layers_composed(bits, capsys):
 
 
 def test_each_layer_is_trained_on_the_codes_below(bits):
-    by_hand = [kd.RBMLayer(5, seed=1), kd.RBMLayer(3, "bernoulli", seed=2)]
+    by_hand = [kd.RBMLayer(5, seed=1), kd.RBMLayer(3, "bernoulli", seed=2, draws_input=True)]
     for layer in by_hand:
         layer.compile(keras.optimizers.SGD(0.3))
     by_hand[0].fit(bits, epochs=2, verbose=0)
@@ -57,7 +59,7 @@ def test_fine_tuning_changes_all_but_the_frozen_kernels(bits, tied):
         (lambda: [], "list of widths"),
         (lambda: [4, 0], r"layers\[1\]"),
         (lambda: [keras.layers.Dense(3)], r"layers\[0\]"),
-        (lambda: [4, make_rbm(5, 2)], "do not chain.*4 units.*5 inputs"),
+        (lambda: [4, make_rbm(5, 2)], r"do not chain.*\(4,\).*\(5,\)"),
         (lambda: [kd.RBMLayer(4, hidden="relu"), kd.RBMLayer(2, "bernoulli")], 'visible="gaussian"'),
         (lambda: [kd.RBMLayer(4, dtype="float64"), kd.RBMLayer(2)], "same `dtype`"),
         (lambda: [kd.RBMLayer(12)] * 2, "appear once"),
@@ -119,7 +121,7 @@ def test_an_upper_rbm_learns_from_draws_of_the_layer_below():
     assert np.diag(upper.get_weights()[0]).mean() > 0.8
 
 
-def test_relu_units_rectify_on_the_way_down_but_not_in_format_1():
+def test_relu_units_rectify_on_the_way_down_but_not_in_format_1(tmp_path):
     model, x = kd.UnrolledAutoencoder([kd.DenoisingDense(5, activation="relu"), 2], seed=0), np.eye(3, dtype="float32")
     model.build(x.shape)
     for block in model.blocks:
@@ -130,4 +132,16 @@ def test_relu_units_rectify_on_the_way_down_but_not_in_format_1():
     lower, upper = (block.get_weights()[0] for block in model.blocks)
     middle = model.encode(x) @ upper.T
     np.testing.assert_allclose(model.reconstruct(x), middle.clip(0) @ lower.T, atol=1e-4)
-    np.testing.assert_allclose(old.reconstruct(x), middle @ lower.T, atol=1e-4)
+    old.save_weights(tmp_path / "old.weights.h5")
+    model.load_weights(tmp_path / "old.weights.h5")
+    for linear in (old, model):
+        np.testing.assert_allclose(linear.reconstruct(x), middle @ lower.T, atol=1e-4)
+
+
+def test_an_upper_layer_is_scaled_by_all_kinds_of_row_whatever_their_order(monkeypatch):
+    monkeypatch.setattr(kd.pretraining, "_SURVEYED_VALUES", 400)
+    x = np.arange(200)[:, None] % 2 + np.random.default_rng(0).normal(0, 0.02, (200, 3))
+    lower, upper = kd.DenoisingDense(4, activation="linear"), kd.DenoisingDense(2)
+    kd.greedy_pretrain([lower, upper], x, 0, seed=0)
+    codes = lower.predict(x)
+    assert (abs(to_numpy(upper.visible_offset) - codes.mean(axis=0)) < 0.3 * codes.std(axis=0)).all()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from keras_dbn import settings
+from keras_dbn import units as unit_types
 from keras_dbn.couplings import Convolution
 from keras_dbn.layers.denoising import DenoisingDense
 from keras_dbn.layers.pretrainable import Pretrainable
@@ -70,7 +71,10 @@ class ConvRBMLayer(_Convolutional, RBMLayer):
         sampler: Any = "cd",
         **kwargs: Any,
     ) -> None:
-        options = {"hidden": kwargs.pop("activation", "bernoulli"), "learn_variance": False} | kwargs
+        if "activation" in kwargs and "hidden" in kwargs:
+            raise ValueError("`activation` is another name for `hidden`. Pass only one of them.")
+        hidden = unit_types.get(kwargs.pop("activation", "bernoulli"), "activation")
+        options = {"hidden": hidden, "learn_variance": False} | kwargs
         super().__init__(filters, kernel_size, strides, padding, dilation_rate, sampler=sampler, **options)
 
 

@@ -60,20 +60,20 @@ class Level(keras.Layer):
         if isinstance(self.hidden, unit_types.Auto | unit_types.Table) or not self.hidden.generates:
             raise ValueError(f'Only visible units can be {self.hidden}. Use `hidden="bernoulli"`.')
 
-    def _coupling_for(self, shape: tuple[Any, ...]) -> Coupling:
+    def _code_shape_for(self, shape: tuple[Any, ...]) -> tuple[int, ...]:
         """For rows of this shape. Raises if they do not suit."""
         if not shape or None in shape:
-            raise ValueError(
-                f"`{self.name}` needs a batch axis, then axes of known size. Received: rows of shape {shape}"
-            )
-        shape = tuple(map(int, shape))
-        width = len(self.visible.state_features(math.prod(shape)))
-        coupling = self._sized(shape if width == math.prod(shape) else (width,))
+            raise ValueError(f"`{self.name}` needs a batch axis, then axes of known size. Received: rows of {shape}")
         try:
-            weights = coupling.fan_in * coupling.code_shape[-1]
+            return self._sized(tuple(map(int, shape))).code_shape
         except ValueError as reason:
             raise ValueError(f"`{self.name}` cannot take rows of shape {shape}: {reason}.") from None
-        if weights > MOST_WEIGHTS:
+
+    def _coupling_for(self, shape: tuple[Any, ...]) -> Coupling:
+        self._code_shape_for(shape)
+        width = len(self.visible.state_features(math.prod(shape)))
+        coupling = self._sized(tuple(map(int, shape)) if width == math.prod(shape) else (width,))
+        if coupling.fan_in * self.units > MOST_WEIGHTS:
             raise ValueError(
                 f"`{self.name}` would have {coupling.fan_in:,} x {self.units:,} weights, and the limit is "
                 f"{MOST_WEIGHTS:,}. Use fewer units or features."

@@ -153,6 +153,8 @@ class RBMLayer(Pretrainable, Generative):
             return MaskedPrediction(k=sampler.k, measures=measures, **self._rule_settings())
         if self.corruption and sampler.persistent_chains:
             raise ValueError(f'`corruption` changes where chains start, and {sampler} never restarts. Use "cd".')
+        if self._draws_input and isinstance(self.visible, Table):
+            raise ValueError("A table's cells are no probabilities to draw from. Leave out `draws_input`.")
         self._check_chains_divide()
         if isinstance(sampler, samplers.Adaptive) and "tempering" in self._trainer.notes:
             sampler = sampler.tempered(self._replicas.count)

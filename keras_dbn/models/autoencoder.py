@@ -18,6 +18,7 @@ from keras_dbn.models import stack, ties
 from keras_dbn.models.base import Model
 from keras_dbn.models.block import TiedDense
 from keras_dbn.models.halves import Half
+from keras_dbn.models.inference import Inference
 from keras_dbn.models.linear_path import LinearGuard, fall_back_on_pca
 from keras_dbn.training import fitting
 from keras_dbn.training.reconstruction import Reconstruction
@@ -173,6 +174,16 @@ class UnrolledAutoencoder(Model):
             measures=measures,
             loss=loss,
         )
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.built and self._rectifies:
+            store["rectifies"] = True
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        if len(store.keys()) and self._rectifies != (rectifies := "rectifies" in list(store.keys())):
+            self._rectifies, self._inference = rectifies, Inference(self)
 
     def get_config(self) -> dict[str, Any]:
         blocks = [block.get_config() for block in self.blocks]

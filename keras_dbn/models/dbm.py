@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from keras_dbn import samplers, settings
+from keras_dbn import units as unit_types
 from keras_dbn.deep import DeepStack
 from keras_dbn.layers.generative import Generative
 from keras_dbn.layers.rbm import RBMLayer
@@ -78,7 +79,9 @@ class DeepBoltzmannMachine(Generative):
         for index, layer in enumerate(listed):
             seed = stack.layer_seed(self.seed, index)
             if isinstance(layer, int):
-                units = levels[-1].hidden if levels else visible
+                units = levels[-1].hidden if levels else unit_types.get(visible, "visible")
+                if not units.generates:
+                    raise ValueError(f"A deep machine must draw its input, and {units} units cannot. Use `RBMLayer`.")
                 levels.append(
                     RBMLayer(layer, units, sampler="cd", seed=seed, name=f"level_{index}", dtype=self.dtype_policy)
                 )
@@ -135,13 +138,20 @@ class DeepBoltzmannMachine(Generative):
 
 def _copy(rbm: RBMLayer, seed: int | None, policy: keras.DTypePolicy, is_upper: bool) -> RBMLayer:
     """An upper RBM keeps its own mean activity, and on average adds nothing to the layer below."""
-    own = {"sampler": "cd", "corruption": None, "dtype": policy, "seed": seed if rbm.seed is None else rbm.seed}
+    own = {
+        "sampler": "cd",
+        "corruption": None,
+        "draws_input": False,
+        "dtype": policy,
+        "seed": seed if rbm.seed is None else rbm.seed,
+    }
     level = type(rbm).from_config(rbm.get_config() | own)
     if rbm.built:
         level.build((None, *rbm.row_shape))
         level.set_weights(rbm.get_weights())
-    if rbm.built and is_upper:
-        machine, means = rbm._machine(), rbm._trainer.state.values()
+    means = rbm._trainer.state.values() if rbm.built and rbm._trainer.state.step_count() else {}
+    if is_upper and rbm.trainable and "hidden_mean" in means:  # it has learned alone, by chains
+        machine = rbm._machine()
         level.kernel.assign(_UPPER_SHARE * machine.kernel)
         from_above, from_below = update.shifts(machine, means["visible_mean"], means["hidden_mean"])
         level.visible_bias.assign(-_UPPER_SHARE * from_above)

@@ -14,10 +14,11 @@ from keras import ops
 from keras_dbn.backend import to_numpy
 from keras_dbn.data.rows import Rows
 from keras_dbn.data.survey import Survey
-from keras_dbn.units import Gaussian, auto
+from keras_dbn.units import Gaussian, ReLU, auto
 
 _COMPARED_ROWS = 2000
 _MOST_EXACT_SIDE = 2000
+_AWAKE = 0.1
 
 
 def _components(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,6 +70,8 @@ def fall_back_on_pca(model: Any, survey: Survey, x: np.ndarray | None = None) ->
     for name, weight in first._learned().items():
         if name.endswith("kernel"):
             weight.assign(np.zeros(weight.shape))
+    if first.hidden == ReLU():  # with no input, a unit that is off would get no gradient
+        first.hidden_bias.assign(np.maximum(to_numpy(first.hidden_bias), _AWAKE))
     # The biases take up the mean, and cancel what the network now gives for every row.
     mean, stack = (survey.mean - values["offset"]) / (scale * noise_level), model._stack()
     code = stack.up(ops.convert_to_tensor(mean[None], model.variable_dtype)).output

@@ -11,7 +11,7 @@ from keras_dbn import settings
 from keras_dbn.couplings import Dense
 from keras_dbn.data import checks
 from keras_dbn.layers.level import Level
-from keras_dbn.units import ReLU, Table
+from keras_dbn.units import ReLU
 
 
 def widths_or_layers(layers: Any) -> list[Any]:
@@ -55,19 +55,22 @@ def check_chain(layers: Sequence[Level]) -> None:
 
 def check_shapes(layers: Sequence[Level], row_shape: tuple[Any, ...] | None = None) -> None:
     """Raises unless each layer can take rows of the shape that the one below gives, as far as those are known."""
-    shape = row_shape if layers[0].built or not isinstance(layers[0].visible, Table) else None
+    shape = row_shape
     for lower, upper in itertools.pairwise(layers):
         if lower.built:
             shape = lower.code_shape
         elif shape:
-            shape = lower._coupling_for(shape).code_shape
+            shape = lower._code_shape_for(shape)
         elif lower._unsized == Dense():
             shape = (lower.units,)
         else:
             continue
         try:
             upper.visible.check_width(math.prod(shape))
-            checks.check_width(shape, upper.row_shape, upper.name) if upper.built else upper._coupling_for(shape)
+            if upper.built:
+                checks.check_width(shape, upper.row_shape, upper.name)
+            else:
+                upper._code_shape_for(shape)
         except ValueError as reason:
             raise ValueError(
                 f"The layers do not chain: `{lower.name}` gives rows of shape {shape}, but {reason}"

@@ -86,6 +86,8 @@ def prepare(
         )
     for given in filter(None, (rows, validation)):
         checks.check_width(given.shape, model.row_shape if model.built else rows.shape, model.name)
+    if not first.built:
+        first._code_shape_for(rows.shape)
     is_new = first._is_new()
     is_settled = not is_new and first.input_units.bounds and model._trainer.state.step_count()
     survey = survey_of(rows, limit, exact=not is_settled)

@@ -9,6 +9,8 @@ Every method takes tensors of shape (..., width).
 
 from typing import Any
 
+import keras
+
 from keras_dbn import settings
 from keras_dbn.units.auto import Auto
 from keras_dbn.units.base import Parameter, Units
@@ -45,8 +47,11 @@ _NAMES = {
     "ratings": Ratings,
 }
 _ACTIVATIONS = {"sigmoid": Bernoulli, "linear": Gaussian, "tanh": Spin}
+_FUNCTIONS = [None, *map(keras.activations.get, [*_ACTIVATIONS, "relu"])]
 
 
 def get(identifier: Any, argument: str = "units") -> Units:
     """A unit type from an instance, a config, its name, or the name of its mean ("sigmoid", ...)."""
+    if argument == "activation" and identifier in _FUNCTIONS:
+        identifier = getattr(identifier, "__name__", "linear")
     return settings.resolve(identifier, Units, _NAMES | _ACTIVATIONS, argument)  # type: ignore[type-abstract]

@@ -156,12 +156,12 @@ class FeatureVisualizer:
     def _legible(self, index: int, pictures: np.ndarray) -> np.ndarray:
         """For a figure: cut to what a convolution's unit sees, or else cleared of mottling."""
         if self._is_local(index):
-            return pictures[(slice(None), *filters.seen_by(self._weighted(index)))]
-        is_dense = settings.passes(self._weighted, index) and not self._is_local(0) and not self._choices
-        return self.along_data(pictures) if is_dense and self._space.has_axes() else pictures
+            return filters.cropped(pictures, self._weighted(index))
+        is_dense = settings.passes(self._weighted, index) and self._weighted(index)[0][1].positions == 1
+        return self.along_data(pictures) if is_dense and not self._choices and self._space.has_axes() else pictures
 
     def _is_local(self, index: int) -> bool:
-        return settings.passes(self._weighted, index) and self._weighted(index)[-1][1].positions > 1
+        return settings.passes(self._weighted, index) and all(one.positions > 1 for _, one in self._weighted(index))
 
     # Activation maximisation.
 
@@ -285,8 +285,11 @@ class FeatureVisualizer:
     # Sampling.
 
     def _sampler(self, index: int) -> Callable[..., np.ndarray]:
-        if isinstance(self._members[0], DeepBoltzmannMachine) and index < len(self._members[0].rbms):
-            return functools.partial(held.in_deep_machine, self._members[0], index)
+        for machine in (one for member in self._members for one in probe.models_in(member)):
+            if isinstance(machine, DeepBoltzmannMachine) and self._targets[index] in machine.rbms:
+                if machine.rbms[0] is not self.layers[0]:
+                    raise ValueError("`sample` needs the deep machine to take the model's input. Use `maximize`.")
+                return functools.partial(held.in_deep_machine, machine, index)
         try:
             if not self._is_chain:
                 raise ValueError("Its layers need not form a stack.")

@@ -48,11 +48,12 @@ def combination(layers: list[tuple[Any, Coupling]], units: np.ndarray, top_k: in
     return backend.to_numpy(h)
 
 
-def seen_by(layers: list[tuple[Any, Coupling]]) -> tuple[slice, slice]:
-    """The rows and columns of the image that reach a unit of the last layer."""
+def cropped(pictures: np.ndarray, layers: list[tuple[Any, Coupling]]) -> np.ndarray:
+    """The rows and columns of each picture that reach a unit of the last of these convolutions."""
     top = layers[-1][1]
     h = ops.convert_to_tensor(top.central(np.zeros((1, 1), int)) == np.arange(np.prod(top.code_shape)), top.dtype)
     for _, coupling in reversed(layers):
         h = coupling.down(ops.ones(coupling.kernel_shape, top.dtype), h)
     rows, columns, *_ = np.nonzero(backend.to_numpy(h).reshape(layers[0][1].row_shape))
-    return slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
+    images = pictures.reshape(-1, *layers[0][1].row_shape)
+    return images[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]

@@ -30,6 +30,14 @@ def leaf_layers(model: Any) -> list[keras.Layer]:
     return list({id(layer): layer for layer in walk(model)}.values())
 
 
+def models_in(model: Any) -> Iterator[keras.Model]:
+    """The model itself, and those nested in it."""
+    if isinstance(model, keras.Model):
+        yield model
+        for child in model.layers:
+            yield from models_in(child)
+
+
 def wrapped_layers(layers: list[keras.Layer]) -> list[keras.Layer]:
     """Those inside wrappers and custom layers. They have no index, and are found by name."""
 
@@ -117,5 +125,5 @@ def own_pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: 
         values = pre_activation(forward, layer, x)
         return ops.sum(values * ops.cast(ops.one_hot(units, values.shape[1]), values.dtype), axis=1)
     taken = ops.mean(ops.reshape(ops.cast(taken, x.dtype), (x.shape[0], -1, taken.shape[-1])), axis=1)
-    weights, bias = (ops.cast(ops.take(ops.transpose(one), units, axis=0), x.dtype) for one in (layer.kernel, bias))
+    weights, bias = (ops.cast(ops.take(one, units, axis=0), x.dtype) for one in (ops.transpose(layer.kernel), bias))
     return ops.sum(taken * weights, axis=1) + bias
