@@ -19,6 +19,8 @@ args = options(
     layers=[1000, 500, 250, 30],
     filters=[0],
     pretrain_epochs=5,
+    pretrain_steps=0,
+    batch_size=0,
     untied=False,
     published_pretraining=False,
 )
@@ -60,11 +62,10 @@ if args.published_pretraining:
     model = kd.UnrolledAutoencoder(published_layers(), tied=not args.untied, seed=args.seed)
 else:
     layers = convolutional_layers() if any(args.filters) else args.layers
-    model = kd.greedy_pretrain(
-        layers, data.x_train, args.pretrain_epochs, tied=not args.untied, seed=args.seed, verbose=0
-    )
+    length = {"epochs": args.pretrain_epochs, "steps_per_epoch": args.pretrain_steps or None}
+    model = kd.greedy_pretrain(layers, data.x_train, **length, tied=not args.untied, seed=args.seed, verbose=0)
 print(f"Test error after pretraining: {model.reconstruction_error(data.x_test).mean():.2f}")
-model.fit(data.x_train, epochs=args.epochs, verbose=0)
+model.fit(data.x_train, batch_size=args.batch_size or None, epochs=args.epochs, verbose=0)
 print(f"Trained in {time.perf_counter() - start:.0f} s")
 
 train, test = (x.reshape(len(x), -1) for x in (data.x_train, data.x_test))

@@ -42,7 +42,11 @@ def test_error(layers, count):
 
 
 def dense_stack(start):
-    kinds = {"rbm": kd.RBMLayer, "denoising": kd.DenoisingDense, "none": lambda width: Dense(width, "relu")}
+    kinds = {
+        "rbm": lambda width: kd.RBMLayer(width, draws_input=False),  # upper layers learn from means, as in 2006
+        "denoising": kd.DenoisingDense,
+        "none": lambda width: Dense(width, "relu"),
+    }
     stack = [kinds[start](width) for width in args.layers]
     if start != "none":
         kd.greedy_pretrain(stack, x, args.pretrain_epochs, seed=args.seed, verbose=0)

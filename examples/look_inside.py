@@ -5,6 +5,7 @@ With --patches, the data is an .npz file of grey photographs, or any image data,
 
 import numpy as np
 from common import options
+from sklearn.metrics.pairwise import cosine_similarity
 
 import keras_dbn as kd
 
@@ -38,8 +39,11 @@ for name, layers in stacks.items():
     viz, units = kd.FeatureVisualizer(layers, data=x), range(min(36, *args.layers))
     optima = {f"Layer {index}": viz.maximize(index, units, steps=150, report=True) for index in range(len(layers))}
     for heading, found in optima.items():
-        print(f"{name}, {heading}: median cosine between nine restarts {np.median(found.agreement):.3f}")
-    pictures = {heading: viz.standardize(found.inputs) for heading, found in optima.items()}
+        flat = viz.standardize(found.inputs).reshape(len(units), -1)
+        distinct = np.sum((cosine_similarity(flat) >= 0.9).sum(axis=1) == 1)
+        print(f"{name}, {heading}: {distinct} of {len(units)} pictures are unlike every other, ", end="")
+        print(f"and the median cosine between nine restarts is {np.median(found.agreement):.3f}")
+    pictures = {heading: viz.along_data(viz.standardize(found.inputs)) for heading, found in optima.items()}
     kd.plots.panels(pictures).savefig(args.out / f"{subject}_{name}_layers.png")
     if name == "dbn":
         viz.compare(1, units).savefig(args.out / f"{subject}_methods.png")

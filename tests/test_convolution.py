@@ -10,7 +10,7 @@ from keras import ops
 from support import Enumerated, finite_differences, gradient_of_one_step, make_rbm, parameters, sigmoid
 
 import keras_dbn as kd
-from keras_dbn.backend import to_numpy
+from keras_dbn.backend import backend, to_numpy
 from keras_dbn.couplings import Convolution
 
 
@@ -53,7 +53,8 @@ def test_any_window_matches_conv2d_and_its_transposes(seed):
     expected = to_numpy(ops.conv(v, kernel, **window))
     weights, flat_v, flat_h = ops.array(kernel), ops.array(v.reshape(3, -1)), ops.array(h.reshape(3, -1))
     assert expected.shape == h.shape
-    np.testing.assert_allclose(to_numpy(coupling.up(weights, flat_v)), expected.reshape(3, -1), atol=1e-4)
+    for found in (coupling.up(weights, flat_v), backend.loop(1, lambda *_: coupling.up(weights, flat_v))):
+        np.testing.assert_allclose(to_numpy(found), expected.reshape(3, -1), atol=1e-4)
     for found, partner in [(coupling.down(weights, flat_h), flat_v), (coupling.gradient(flat_v, flat_h), weights)]:
         assert found.shape == partner.shape
         assert float(ops.sum(found * partner)) == pytest.approx((expected * h).sum(), abs=2e-3)

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import contextvars
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
@@ -18,6 +19,7 @@ Program = Callable[[list[Tensor]], Any]
 
 # An accelerator runs a loop of fixed length by itself, but asks the host after each turn of any other.
 _FIXED_TURNS = 32
+_in_loop = contextvars.ContextVar("in_loop", default=False)
 
 
 class Replicas:
@@ -154,6 +156,17 @@ class Backend(abc.ABC):
 
     def loop(self, count: Tensor, body: Body, carry: Any = (), variables: Variables = ()) -> Any:
         """`carry = body(i, carry)` for i below `count`, on the device. `body` may assign to `variables`."""
+        outside = _in_loop.set(True)
+        try:
+            return self._staged_loop(count, body, carry, variables)
+        finally:
+            _in_loop.reset(outside)
+
+    def in_loop(self) -> bool:
+        """Whether the caller is part of the body of a `loop`."""
+        return _in_loop.get()
+
+    def _staged_loop(self, count: Tensor, body: Body, carry: Any, variables: Variables) -> Any:
         if isinstance(count, int) and count <= 1:
             return body(0, carry) if count else carry
         if isinstance(count, int) or not self.on_accelerator():

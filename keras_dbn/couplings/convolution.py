@@ -136,7 +136,11 @@ class Convolution(Coupling):
         return _regrouped(filled, (len(y.offsets), y.stride, len(x.offsets), x.stride * depth), (self.units,))
 
     def up(self, kernel: Tensor, v: Tensor) -> Tensor:
-        fields = backend.product(self._patches(v), self._matrix(kernel), self.dtype)
+        if backend.in_loop() or self.dtype != "float32" or max(self.dilation_rate) > 1:
+            fields = backend.product(self._patches(v), self._matrix(kernel), self.dtype)
+        else:  # as in a larger Keras model, which differentiates this far faster
+            images = ops.reshape(v, (-1, *self.row_shape[:2], self._channels))
+            fields = ops.conv(images, kernel, self.strides, self.padding, "channels_last")
         return ops.reshape(fields, (-1, self.positions * self.units))
 
     def down(self, kernel: Tensor, h: Tensor) -> Tensor:
