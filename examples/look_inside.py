@@ -18,7 +18,7 @@ else:
     x, visible, subject = kd.datasets.whitened_patches(grey, args.patches, args.patch_size), "gaussian", "patches"
 
 # Sparse units stand for one thing each, and weight decay clears what they do not use: both make pictures readable.
-sparsity, noise = (0.03, 1.5) if args.patches else (0.07, 0.5)
+sparsity, noise, upper_noise = (0.03, 1.5, 0.15) if args.patches else (0.07, 0.5, 0.5)
 first, *upper = args.layers
 upper_options = {"sampler": "cd", "sparsity": 0.1} if args.patches else {"sparsity": 0.05, "sparsity_cost": 0.1}
 stacks = {
@@ -28,11 +28,14 @@ stacks = {
     ],
     "denoising": [
         kd.DenoisingDense(first, kd.corruption.Gaussian(noise), sparsity=sparsity, sparsity_cost=3),
-        *(kd.DenoisingDense(width, "gaussian", sparsity=0.07, sparsity_cost=3) for width in upper),
+        *(
+            kd.DenoisingDense(width, kd.corruption.Gaussian(upper_noise), sparsity=0.07, sparsity_cost=3)
+            for width in upper
+        ),
     ],
 }
 for name, layers in stacks.items():
-    upper_decay = 0.01 if args.patches and name == "dbn" else 0.15  # sparse codes of patches give a weak signal
+    upper_decay = 0.01 if args.patches else 0.15  # sparse codes of patches give a weak signal
     decays = [0.15] + [upper_decay] * len(upper)
     optimizer = [kd.DecayingAdam(0.01, kernel_decay=decay, beta_1=0.5, epsilon=1e-3) for decay in decays]
     kd.greedy_pretrain(layers, x, args.epochs, optimizer=optimizer, seed=args.seed, verbose=0)

@@ -17,6 +17,7 @@ from keras_dbn import settings
 from keras_dbn.backend import backend
 from keras_dbn.commands import errors
 
+_SHOWN_UNITS = 16
 _ABOVE_CONVOLUTIONS, _CONVOLUTION_EPOCHS = [256, 64], 3
 
 
@@ -66,15 +67,12 @@ def run(options: argparse.Namespace) -> None:
     widths = _ABOVE_CONVOLUTIONS if convolutions and not options.layers else widths_for(options.layers, features)
     out.mkdir(parents=True, exist_ok=True)
 
-    # A filter sees every position of an image, so it learns in few passes.
-    epochs = _CONVOLUTION_EPOCHS if convolutions and options.pretrain_epochs == "auto" else options.pretrain_epochs
-    dense = (
-        [*(kd.DenoisingDense(width, activation="relu") for width in widths[:-1]), widths[-1]]
-        if convolutions
-        else widths
-    )
+    layers, epochs = list[Any](widths), options.pretrain_epochs
+    if convolutions:
+        layers = [*convolutions, *(kd.DenoisingDense(width, activation="relu") for width in widths[:-1]), widths[-1]]
+        epochs = _CONVOLUTION_EPOCHS if epochs == "auto" else epochs  # a filter sees many patches in each pass
     model = kd.greedy_pretrain(
-        convolutions + dense, data.x_train, epochs, tied=not options.untied, seed=options.seed, verbose=verbose
+        layers, data.x_train, epochs, tied=not options.untied, seed=options.seed, verbose=verbose
     )
     if verbose:
         print("Fine-tuning")
@@ -115,7 +113,10 @@ def _write_results(model: Any, history: Any, data: kd.datasets.Data, folder: Pat
         "reconstructions": rebuilt,
         "codes": kd.plots.codes({"Autoencoder": codes, "PCA": pca_codes}, data.y_test),
         "curves": kd.plots.curves(model.pretraining.histories | {"fine-tuning": history}),
-        **{f"features_{index}": visualizer.compare(index) for index in range(len(model.blocks))},
+        **{
+            f"features_{index}": visualizer.compare(index, range(min(_SHOWN_UNITS, block.units)))
+            for index, block in enumerate(model.blocks)
+        },
     }
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=120)

@@ -33,6 +33,7 @@ Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
 _MOST_CHUNK_ROWS, _COMPARED_STEPS = 2048, 10
 _BACKGROUND_ROWS = 16
+_KEY = "One tile for each unit. On grey tiles, light pixels turn it on and dark ones turn it off."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -414,7 +415,10 @@ class FeatureVisualizer:
         if self._rows is not None:
             top = self.standardize(np.nanmean(self.top_rows(layer, chosen), axis=1))
             panels["Mean of the 9 top data rows"] = self._legible(index, top) if self._is_local(index) else top
-        return plots.panels(panels, labels=chosen, title=title)
+        figure = plots.panels(panels, labels=chosen, title=title)
+        if len(self.input_shape) > 1:
+            figure.supxlabel(_KEY, fontsize=10)
+        return figure
 
 
 def _row_shape(model: Any) -> tuple[int, ...] | None:
