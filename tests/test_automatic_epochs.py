@@ -91,3 +91,12 @@ def test_a_stream_holds_out_varied_rows_that_training_never_sees():
     kept, held = join(list(training.chunks())).x, held_out.table.x
     assert (len(kept) + len(held), len(np.unique(held, axis=0)) > 20) == (1000, True)
     assert not {*map(bytes, kept)} & {*map(bytes, held)}
+
+
+def test_pca_is_judged_before_the_model_trains_on_the_held_out_rows(monkeypatch, capsys):
+    monkeypatch.setattr(schedules, "_BUDGET", 0.05)
+    x = low_rank(np.random.default_rng(0), 1060, 30, 2, 1.0)
+    model = kd.UnrolledAutoencoder([64, 2], seed=0)
+    model.fit(x[:60], epochs="auto", verbose=2)
+    assert "with the held-out rows" not in capsys.readouterr().out
+    assert model.reconstruction_error(x[60:]).mean() < 1.01 * pca_error(x[:60], x[60:], 2)

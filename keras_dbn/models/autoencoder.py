@@ -148,7 +148,8 @@ class UnrolledAutoencoder(Model):
 
     def _before_first_update(self, survey: Survey, searches: bool) -> None:
         # With no held-out rows to stop it, a network that starts from PCA overfits more than a pretrained one.
-        if searches and self._guards(survey):
+        # Filters, which few weights make up, do better as they are.
+        if searches and self._guards(survey) and self.blocks[0]._unsized == Dense():
             fall_back_on_pca(self, survey)
 
     def _guards(self, survey: Survey) -> list[Any]:
@@ -163,7 +164,7 @@ class UnrolledAutoencoder(Model):
 
     def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
         assert held_out.table is not None
-        return self._competes_with_pca(survey) and fall_back_on_pca(self, survey, held_out.table.x)
+        return fall_back_on_pca(self, survey, held_out.table.x)
 
     def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Reconstruction:
         rate = self.blocks[0].visible.masking_rate

@@ -99,8 +99,11 @@ class Model(keras.Model):
         """The rise in that score that is worth a longer round."""
         return 0.003 * abs(score)
 
+    def _competes_with_pca(self, survey: Survey) -> bool:
+        return False
+
     def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
-        """Becomes a simpler model if that does as well on these rows, and says whether it has."""
+        """Becomes PCA if that does as well on these rows, and says whether it has."""
         return False
 
     def _stack(self) -> Stack:

@@ -101,7 +101,7 @@ class Search(Fixed):
         super().__init__(model, self._feeds(False), 2 * most, steps, True, shuffle)
         self._survey, self._verbose, self._progress = survey, verbose, None
         self._longest_round = math.ceil(max(_LONGEST_ROUND_PASSES * passes, _LONGEST_ROUND_UPDATES) / steps)
-        self._is_first_fit = not model._trainer.state.step_count()
+        self._may_fall_back = not model._trainer.state.step_count() and model._competes_with_pca(survey)
         self._first_decay = model._trainer.kernel_decay
         self._first_epochs = min(math.ceil(model._first_round_updates / steps), math.ceil(most / 4))
         model._trainer.forget_notes("search")
@@ -127,8 +127,11 @@ class Search(Fixed):
                 break
         while (left := min(int((self._budget - spent) / cost), self._longest_round)) >= epochs:
             if left < 6 * epochs:
-                yield _Round(left, decay, on_all_rows=self._folds_in)
-                return
+                # Rows that the model has trained on could not judge it against a simpler one.
+                yield _Round(left, decay, on_all_rows=self._folds_in and not self._may_fall_back)
+                if not self._may_fall_back:
+                    return
+                break
             gained, spent, cost = yield _Round(3 * epochs, decay)
             epochs *= 3
             if not gained:
@@ -211,4 +214,4 @@ class Search(Fixed):
         self._fall_back()
 
     def _fall_back(self) -> bool:
-        return self._is_first_fit and self._model._fall_back(self._survey, self._held_out)
+        return self._may_fall_back and self._model._fall_back(self._survey, self._held_out)

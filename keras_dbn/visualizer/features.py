@@ -158,7 +158,7 @@ class FeatureVisualizer:
         """For a figure: cut to what a convolution's unit sees, or else cleared of mottling."""
         if self._is_local(index):
             return filters.cropped(pictures, self._weighted(index))
-        is_dense = settings.passes(self._weighted, index) and self._weighted(index)[0][1].positions == 1
+        is_dense = settings.passes(self._weighted, index) and self._weighted(index)[-1][1].positions == 1
         return self.along_data(pictures) if is_dense and not self._choices and self._space.has_axes() else pictures
 
     def _is_local(self, index: int) -> bool:
