@@ -4,7 +4,6 @@ Inside a loop on a CPU, XLA's own transposed convolutions and kernel gradients t
 """
 
 import dataclasses
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -111,18 +110,18 @@ class Convolution(Coupling):
         images = _with_margins(images, [(y.before, y.after), (x.before, x.after)])
         depth = y.stride * x.stride * channels
         cells = _regrouped(images, (y.cells, y.stride, x.cells, x.stride * channels), (y.cells, x.cells, depth))
-        parts = [cells[:, i : i + y.outputs, j : j + x.outputs] for i in y.offsets for j in x.offsets]
-        return ops.reshape(ops.concatenate(parts, axis=3), (-1, len(parts) * depth))
+        # One axis at a time copies longer runs.
+        strips = ops.concatenate([cells[:, :, j : j + x.outputs] for j in x.offsets], axis=3)
+        patches = ops.concatenate([strips[:, i : i + y.outputs] for i in y.offsets], axis=3)
+        return ops.reshape(patches, (-1, patches.shape[3]))
 
     def _overlaid(self, patches: Tensor) -> Tensor:
         """The transpose of `_patches`."""
         (y, x), channels = self._axes, self._channels
-        offsets, depth = list(itertools.product(y.offsets, x.offsets)), y.stride * x.stride * channels
-        parts = ops.split(ops.reshape(patches, (-1, y.outputs, x.outputs, len(offsets) * depth)), len(offsets), axis=3)
-        cells = sum(
-            _with_margins(part, [(i, y.offsets[-1] - i), (j, x.offsets[-1] - j)])
-            for part, (i, j) in zip(parts, offsets, strict=True)
-        )
+        parts = ops.split(ops.reshape(patches, (-1, y.outputs, x.outputs, patches.shape[1])), len(y.offsets), axis=3)
+        strips = sum(_with_margins(parts[n], [(i, y.offsets[-1] - i), (0, 0)]) for n, i in enumerate(y.offsets))
+        parts = ops.split(strips, len(x.offsets), axis=3)
+        cells = sum(_with_margins(parts[n], [(0, 0), (j, x.offsets[-1] - j)]) for n, j in enumerate(x.offsets))
         padded = y.cells * y.stride, x.cells * x.stride, channels
         images = _regrouped(cells, (y.cells, x.cells, y.stride, x.stride * channels), padded)
         images = _with_margins(images, [(-y.before, -y.after), (-x.before, -x.after)])
