@@ -7,6 +7,7 @@ from support import Enumerated, low_rank, make_rbm
 import keras_dbn as kd
 
 
+@pytest.mark.slow
 # A document may repeat a word at will; test_sparse_rows.py has an unusual one.
 @pytest.mark.parametrize("name", [name for name in catalogue.MODELS if "counts" not in name])
 def test_a_wild_row_scores_highest_and_its_column_is_named(name):

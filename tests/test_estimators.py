@@ -76,6 +76,7 @@ def test_attributes_mean_what_they_do_in_bernoulli_rbm(bits):
     assert set(np.unique(ours.gibbs(bits))) == {0, 1}
 
 
+@pytest.mark.slow
 def test_grid_search_finds_that_one_unit_cannot_tell_four_patterns_apart():
     rng = np.random.default_rng(0)
     labels = np.arange(200) % 4
@@ -95,6 +96,7 @@ def test_attributes_reproduce_transform_on_real_values():
     )
 
 
+@pytest.mark.slow
 def test_partial_fit_that_starts_with_one_row_does_as_well():
     x = low_rank(np.random.default_rng(0), 1025, 6, 2) * 10 + 50
     errors = []

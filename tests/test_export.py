@@ -30,6 +30,7 @@ def autoencoder(images):
     return kd.greedy_pretrain([kd.RBMLayer(5, "gaussian"), 2], images, epochs=1, verbose=0)
 
 
+@pytest.mark.slow
 @only_on("tensorflow", "jax")
 def test_saved_models_answer_alike_without_this_package(images, autoencoder, tmp_path):
     autoencoder.fit(images, verbose=0)

@@ -33,6 +33,7 @@ def test_the_main_job_runs_where_a_second_device_plays_the_gpu(tmp_path):
     run_python(HERE / "gpu_worker.py", "main_job", tmp_path)
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
 def test_each_replica_is_sent_only_its_own_rows():
     run_python(HERE / "gpu_worker.py", "replicas")

@@ -73,7 +73,8 @@ def test_page_that_exports(page, tmp_path, monkeypatch):
 
     names = run_page(page, tmp_path, monkeypatch)
     model, x = names["autoencoder"], names["data"].x_test
-    np.testing.assert_allclose(model.encode(x), tf.saved_model.load("saved_model").encode(x), atol=1e-4)
+    exported = tf.saved_model.load("saved_model")
+    np.testing.assert_allclose(model.encode(x), exported.encode(x), atol=1e-4)
     assert beats_pca(names) if page == "README.md" else np.array_equal(names["loaded"].predict(x), model.predict(x))
 
 

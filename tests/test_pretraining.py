@@ -101,6 +101,7 @@ def pretrain(folder, die=False):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly(tmp_path):
     killed = run_python("-c", RESUMABLE + "pretrain(sys.argv[1], die=True)", tmp_path / "killed", check=False)
     assert killed.returncode == 9, killed.stderr

@@ -124,6 +124,7 @@ def test_xla_is_the_default_and_traces_once(bits, make):
     assert len(traces) == 1
 
 
+@pytest.mark.slow
 @only_on("tensorflow", "jax")
 def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, monkeypatch):
     """On a GPU, loop lengths are constants, so that no step waits for the host. All of these run under XLA."""
@@ -227,6 +228,7 @@ def test_sampling_continues_a_seeded_sequence():
     np.testing.assert_array_equal(first.sample(5, 3, seed=1), first.sample(5, 3, seed=1))
 
 
+@pytest.mark.slow
 @each_model
 def test_other_precisions_reach_the_float32_loss(digits, make, request):
     def final_loss(dtype):

@@ -18,7 +18,9 @@ from keras_dbn.training.mixing import is_small
 # One chain tends to stay with its first guess, so a mean needs several.
 _CHAINS_FOR_MEAN = 10
 _SMALLEST_POPULATION, _LARGEST_POPULATION = 256, 4096
-_LANDMARKS, _CHAINS_AT_ONCE = 100, 1024
+_LANDMARKS = 100
+# Whole blocks, so that a few compiled programs serve every number of rows.
+_CHAIN_BLOCK, _CHAINS_AT_ONCE = 128, 1024
 _JUDGING_CHAINS, _JUDGING_STEPS, _JUDGED_ROWS = 32, 3000, 6000
 
 
@@ -57,7 +59,7 @@ class ByChains:
         return in_chunks(
             lambda chunk: chains.complete(machine, chunk, length, mean, np.int32(next(numbers)), key),
             Rows.from_array(x),
-            self.model._rows_at_once(min(len(x), _CHAINS_AT_ONCE)),
+            self.model._rows_at_once(min(len(x) + -len(x) % _CHAIN_BLOCK, _CHAINS_AT_ONCE)),
         )
 
     def draws(self, x: np.ndarray, steps: int, key: np.ndarray) -> np.ndarray:

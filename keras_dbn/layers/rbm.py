@@ -96,11 +96,10 @@ class RBMLayer(Pretrainable, Generative):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if self.visible == Auto():
             self.visible = "bernoulli"
-        # From small weights, all the units of a narrow layer learn the largest modes, and the rest merge.
         coupling = self._coupling_for(input_shape[1:])
-        diversity = min(1, _NARROW / math.prod(coupling.code_shape)) ** 2 * (
-            self._is_generative() and self.hidden == Bernoulli()
-        )
+        # From small weights, all the units of a narrow layer learn the largest modes, and the rest merge.
+        diversity = min(1, _NARROW / math.prod(coupling.code_shape)) ** 2
+        diversity *= self._is_generative() and self.hidden == Bernoulli()
         stddev = _MASKED_STDDEV if self._is_masked() else 2.4 * diversity / math.sqrt(coupling.fan_in)
         self._build_level(input_shape, self.learn_variance and not self._is_masked(), stddev)
 
@@ -238,10 +237,10 @@ class RBMLayer(Pretrainable, Generative):
 
         In a protein family the strongest pairs tend to touch. `x` gives typical rows; by default the model draws them.
         """
-        if not self.hidden.bounds or not isinstance(self._coupling, Dense):
-            raise ValueError(
-                f"`couplings` needs a dense layer with bounded hidden units. Received: {self!r}, {self.hidden}"
-            )
+        if not self.hidden.bounds:
+            raise ValueError(f"`couplings` needs bounded hidden units. Received: hidden={self.hidden}")
+        if not isinstance(self._coupling, Dense):
+            raise ValueError("`couplings` needs a dense layer, whose features are columns. Use `RBMLayer`.")
         rows = self._inference.read(self.sample(_TYPICAL_ROWS, seed=0) if x is None else x).gathered(_TYPICAL_ROWS)
         h, (low, high) = self._inference.rows_of("encode", rows), self.hidden.bounds
         owners = self.visible.state_features(math.prod(self.row_shape)) // self.visible.group_width
