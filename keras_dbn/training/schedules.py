@@ -173,7 +173,8 @@ class Search(Fixed):
         if epoch == self._start:
             trainer.restore_weights("search_start" if current.restarts else "search_best")
             trainer.kernel_decay = current.decay
-            if current.repeats and self._fall_back():
+            is_as_it_came = self._may_fall_back and not trainer.notes["search_outcomes"][:, 0].argmax()
+            if current.repeats and (is_as_it_came or self._fall_back()):
                 trainer.note_weights("search_best")
                 return False
         if self._verbose and self._progress is None:
