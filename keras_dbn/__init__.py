@@ -1,16 +1,20 @@
 """RBMs, deep belief networks and layer-wise pretrained autoencoders for Keras 3."""
 
+import sys
+
 from keras_dbn import callbacks, corruption, datasets, likelihood, plots, samplers, units, visualizer
-from keras_dbn.layers.convolutional import ConvRBMLayer, DenoisingConv2D
-from keras_dbn.layers.denoising import DenoisingDense
-from keras_dbn.layers.rbm import RBMLayer
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
+from keras_dbn.models.convolutional import ConvRBMLayer, DenoisingConv2D
 from keras_dbn.models.dbm import DeepBoltzmannMachine
 from keras_dbn.models.dbn import DeepBeliefNetwork
+from keras_dbn.models.denoising import DenoisingDense
+from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.planning.record import Plan
 from keras_dbn.pretraining import Pretraining, greedy_pretrain
 from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.visualizer import FeatureVisualizer
 
+__version__ = "0.3.0.dev0"
 __all__ = [
     "ConvRBMLayer",
     "DecayingAdam",
@@ -19,6 +23,7 @@ __all__ = [
     "DenoisingConv2D",
     "DenoisingDense",
     "FeatureVisualizer",
+    "Plan",
     "Pretraining",
     "RBMLayer",
     "UnrolledAutoencoder",
@@ -32,3 +37,7 @@ __all__ = [
     "units",
     "visualizer",
 ]
+
+# Saved models must keep opening, and a pickle of format 1 or 2 names its class by these modules.
+for _name in ("", ".convolutional", ".denoising", ".rbm"):
+    sys.modules[f"{__name__}.layers{_name}"] = sys.modules[f"{__name__}.models{_name}"]

@@ -11,11 +11,11 @@ import keras
 import numpy as np
 
 from keras_dbn import plots, settings
-from keras_dbn.layers.pretrainable import Pretrainable
+from keras_dbn.core import inference
 from keras_dbn.models.base import Model
 from keras_dbn.models.dbn import DeepBeliefNetwork, check_belief_network
+from keras_dbn.models.pretrainable import Pretrainable
 from keras_dbn.plots.figure import png
-from keras_dbn.units import Table
 from keras_dbn.visualizer import FeatureVisualizer, probe
 
 __all__ = ["FeatureSnapshots"]
@@ -57,7 +57,7 @@ class FeatureSnapshots(keras.callbacks.Callback):
         self.every, self.num_units = settings.check_count("every", every), settings.check_count("num_units", num_units)
         self._next_members: list[Any] = []
 
-    def _set_stack(self, layers: Sequence[Any]) -> None:
+    def set_stack(self, layers: Sequence[Pretrainable]) -> None:
         """`greedy_pretrain` calls this before each layer, with that layer and those below."""
         self._next_members = list(layers)
 
@@ -98,27 +98,23 @@ class FeatureSnapshots(keras.callbacks.Callback):
     def _snapshot(self) -> None:
         epoch, self._undrawn_epoch = self._undrawn_epoch, 0
         title = f"{self.model.name}, epoch {epoch}"  # on JAX, reading `self.model` also brings its weights up to date
-        data = getattr(self._members[0], "_examples", None) if self.data is None else self.data
+        first = self._members[0]
+        data = first.trainer.examples if self.data is None and isinstance(first, Model) else self.data
         self._visualizer = visualizer = self._visualizer or FeatureVisualizer(self._members, data)
         index = self._index()
         units = range(min(self.num_units, visualizer.num_units(index)))
-        is_table = isinstance(getattr(visualizer.layers[0], "visible", None), Table) and visualizer._schema
+        is_table = visualizer.is_table
         if is_table:
             figures = {"features": plots.responses(visualizer.responses(index, units), title=title)}
         else:
             optima = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
-            features = visualizer._legible(probe.find_layer(visualizer.layers, index), optima)
+            features = visualizer.legible(index, optima)
             figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
         if not is_table and settings.passes(check_belief_network, self._members):
             samples = DeepBeliefNetwork(self._members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
             figures["samples"] = plots.grid(visualizer.standardize(np.asarray(samples, "float32")), title=title)
         if data is not None and not is_table and all(isinstance(member, Model) for member in self._members):
-            x = (
-                self._members[0]
-                ._levels()[0]
-                ._layout()
-                .restore(next(self._members[0]._inference.read(data).read(12, None)).x)
-            )
+            x = first.network.adapter.restore(next(inference.read(first.network, data).read(12, None)).x)
             x = x.reshape(-1, *visualizer.input_shape)
             figures["reconstructions"] = plots.reconstructions(x, self._reconstruct(x), title=title)
         for kind, figure in figures.items():

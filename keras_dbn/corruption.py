@@ -40,7 +40,7 @@ class _Replacement(Corruption):
         if not self.exact:
             return noise.uniform(x) < self.rate
         count = min(round(self.rate * x.shape[1]), x.shape[1] - 1)
-        tickets = ops.cast(ops.cast(noise.integers(tuple(x.shape)), "int32"), backend.index)
+        tickets = ops.cast(ops.cast(noise.integers(tuple(ops.shape(x))), "int32"), backend.index)
         return tickets > ops.top_k(tickets, count + 1)[0][:, -1:]
 
 
@@ -83,4 +83,4 @@ def get(identifier: Any) -> Corruption | None:
     """A corruption from an instance, a config or its name."""
     if identifier is None:
         return None
-    return settings.resolve(identifier, Corruption, _NAMES, "corruption")  # type: ignore[type-abstract]
+    return settings.resolve(identifier, Corruption, _NAMES, "corruption")

@@ -15,16 +15,21 @@ import numpy as np
 import scipy.special
 from keras import ops
 
-from keras_dbn import annealing, settings
+from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend, noise
 from keras_dbn.backend.noise import Noise
+from keras_dbn.backend.programs import compiled
+from keras_dbn.core import inference
+from keras_dbn.core.inference import in_chunks
+from keras_dbn.core.machine import Machine
+from keras_dbn.core.network import Network
 from keras_dbn.data.rows import Rows
-from keras_dbn.layers.generative import Generative
-from keras_dbn.layers.generators import ByColumns
-from keras_dbn.layers.rbm import RBMLayer
-from keras_dbn.machine import Machine
+from keras_dbn.models.base import Model
 from keras_dbn.models.dbn import DeepBeliefNetwork
-from keras_dbn.models.inference import in_chunks
+from keras_dbn.models.generative import Generative
+from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.sampling import annealing
+from keras_dbn.sampling.generators import ByColumns
 from keras_dbn.units import Counts, Gaussian, Units
 
 __all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "perplexity", "pseudo_likelihood"]
@@ -63,13 +68,8 @@ class Estimate:
         def rest(log_partition: float | None) -> Any:
             return None if log_partition is None else min(total - log_partition, ceiling)
 
-        sides = {
-            "value": self.value,
-            "low": self.high,
-            "high": self.low,
-            "forward": self.forward,
-            "reverse": self.reverse,
-        }
+        sides = {name: getattr(self, name) for name in ("value", "forward", "reverse")}
+        sides |= {"low": self.high, "high": self.low}
         return dataclasses.replace(self, method=method, **{name: rest(value) for name, value in sides.items()})
 
 
@@ -96,49 +96,44 @@ def log_likelihood(
         raise ValueError(f'`method` must be "auto", "exact" or "ais". Received: method={method!r}')
     members = list(model.rbms) if isinstance(model, DeepBeliefNetwork) else [model]
     top = [_machine(member) for member in members][-1]
-    if isinstance(generator := members[0]._drawing, ByColumns) and len(members) == 1 and method == "auto":
-        return _in_random_order(generator, x, seed)
-    rows, key = model._inference.read(x, strict=True, whole=True), noise.make_key(noise.resolve_seed(seed))
-    stack = model._stack()
-    score = float(np.mean(_weighed(model, rows, key, 0), dtype="float64"))
+    network, key = model.network, noise.make_key(noise.resolve_seed(seed))
+    if isinstance(generator := members[0].trainer.generator(), ByColumns) and len(members) == 1 and method == "auto":
+        return _in_random_order(generator, x, key)
+    rows = inference.read(network, x, strict=True, whole=True)
+    score = float(np.mean(annealing.log_weights(network, rows, key), dtype="float64"))
     if method == "exact" or (method == "auto" and _exact_terms(top) <= _MOST_AUTOMATIC_TERMS):
         value = exact_log_partition(members[-1])
         log_partition = Estimate(value, value, value, "exact")
     else:
-        log_partition = _anneal_both_ways(model, top, rows, steps, num_chains, key, verbose)
-    ceiling = math.inf if stack.levels[0].visible.group_states() is None else 0.0
-    label = log_partition.method + " lower bound" * (len(stack.levels) > 1)
+        log_partition = _anneal_both_ways(network, top, rows, steps, num_chains, key, verbose)
+    ceiling = math.inf if network.levels[0].visible.group_states() is None else 0.0
+    label = log_partition.method + " lower bound" * (len(network.levels) > 1)
     return log_partition._subtracted_from(score, label, ceiling)
 
 
-def _weighed(model: Any, rows: Rows, key: np.ndarray, result: int) -> np.ndarray:
-    """One of the two results of `Stack.log_weight`."""
-    stack, calls = model._stack(), itertools.count()
-    return in_chunks(
-        lambda x: annealing.log_weight(stack, x, next(calls), key)[result], rows, model._rows_at_once(1024)
-    )
-
-
-def _in_random_order(generator: ByColumns, x: Any, seed: int | None) -> Estimate:
-    rbm = generator.model
-    if not rbm.visible.bounds:
-        raise ValueError(f"Masked prediction gives {rbm.visible} units no likelihood. Use `evaluate`.")
-    rows, key = rbm._inference.read(x, strict=True), noise.make_key(noise.resolve_seed(seed))
+def _in_random_order(generator: ByColumns, x: Any, key: np.ndarray) -> Estimate:
+    if not (units := generator.network.levels[0].visible).bounds:
+        raise ValueError(f"Masked prediction gives {units} units no likelihood. Use `evaluate`.")
+    rows = inference.read(generator.network, x, strict=True)
     value = float(np.mean(generator.log_probabilities(rows, key), dtype="float64"))
     return Estimate(value, value, value, "column by column")
+
+
+def _is_all_gaussian(machine: Machine) -> bool:
+    return machine.visible == machine.hidden == Gaussian()
 
 
 def _machine(rbm: Generative) -> Machine:
     """The model at full precision, if it defines a distribution."""
     if not isinstance(rbm, Generative):
         raise ValueError(f"Only Boltzmann machines have a likelihood. Received: {rbm!r}. Use `reconstruction_error`.")
-    visible, hidden = rbm._levels()[0].visible, rbm._levels()[0].hidden
+    visible, hidden = rbm.network.levels[0].visible, rbm.network.levels[0].hidden
     if not hidden.has_energy:
         raise ValueError(f"{hidden} units define no likelihood. Use `reconstruction_error`.")
     if not visible.generates:
         raise ValueError(f"{visible} units define no likelihood of whole rows. For counts, use `perplexity`.")
-    machine = rbm._generator().at_full_precision()
-    if machine.visible == machine.hidden == Gaussian():
+    machine = rbm.trainer.generator().machine.at_full_precision()
+    if _is_all_gaussian(machine):
         largest = np.linalg.norm(_matrix(machine), 2)
         if largest >= 1:
             raise ValueError(
@@ -165,7 +160,7 @@ def _state_count(units: Units, width: int) -> float:
 
 
 def _exact_terms(machine: Machine) -> float:
-    if machine.visible == machine.hidden == Gaussian():
+    if _is_all_gaussian(machine):
         return 0
     visible, hidden = machine.widths
     return min(_state_count(machine.visible, visible) * hidden, _state_count(machine.hidden, hidden) * visible)
@@ -180,7 +175,7 @@ def exact_log_partition(rbm: Generative) -> float:
             f"A {visible}x{hidden} machine has too many states to enumerate. Estimate log Z with `ais`, "
             'or use `log_likelihood(rbm, x, method="ais")`.'
         )
-    if machine.visible == machine.hidden == Gaussian():
+    if _is_all_gaussian(machine):
         return _gaussian_log_partition(machine)
     if _state_count(machine.hidden, hidden) < _state_count(machine.visible, visible):
         machine = machine.swapped()
@@ -224,17 +219,18 @@ def ais(
         seed: Fixes the estimate. None gives a new one each time.
         verbose: 1 for a progress bar, 0 for none.
     """
-    machine, rows = _machine(rbm), rbm._inference.read(x, strict=True, whole=True)
-    return _anneal_both_ways(rbm, machine, rows, steps, num_chains, noise.make_key(noise.resolve_seed(seed)), verbose)
+    machine, rows = _machine(rbm), inference.read(rbm.network, x, strict=True, whole=True)
+    key = noise.make_key(noise.resolve_seed(seed))
+    return _anneal_both_ways(rbm.network, machine, rows, steps, num_chains, key, verbose)
 
 
 def _anneal_both_ways(
-    model: Any, machine: Machine, rows: Rows, steps: int | str, num_chains: int, key: np.ndarray, verbose: int
+    network: Network, machine: Machine, rows: Rows, steps: int | str, num_chains: int, key: np.ndarray, verbose: int
 ) -> Estimate:
     length = _FIRST_STEPS if steps == "auto" else settings.check_count("steps", steps)
     settings.check_count("num_chains", num_chains, 2)
-    calls = itertools.count()
-    states = (_weighed(model, Rows.from_array(x), noise.next_key(key, next(calls)), 1) for x, *_ in rows.chunks(1024))
+    chunks = enumerate(Rows.from_array(chunk.x) for chunk in rows.chunks(1024))
+    states = (annealing.log_weights(network, chunk, noise.next_key(key, number), True) for number, chunk in chunks)
     mean, starts = _mean_and_sample(states, num_chains, np.random.default_rng(key.astype("uint32")))
     machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, machine.coupling.dtype)))
     # Drawing a unit costs about as much as 200 operations of a product.
@@ -273,20 +269,18 @@ def _mean_and_sample(
     return total / seen, sample
 
 
-def perplexity(model: Any, x: Any, *, seed: int | None = 0) -> float:
+def perplexity(model: Model, x: Any, *, seed: int | None = 0) -> float:
     """For a model of word counts: its perplexity for a random half of each document's words, given the other half."""
     if not isinstance(model.input_units, Counts):
         raise ValueError(f'`perplexity` needs a model with `visible="counts"`. This one has {model.input_units} units.')
     rng, nats, words = np.random.default_rng(noise.resolve_seed(seed)), 0.0, 0.0
-    for counts, _, _ in model._inference.read(x, strict=True, whole=True).chunks(256):
+    for counts, _, _ in inference.read(model.network, x, strict=True, whole=True).chunks(256):
         stored, given = counts > 0, np.zeros_like(counts)
         given[stored] = rng.binomial(counts[stored].round().astype(int), 0.5)
         p = model.decode(model.encode(given)).reshape(counts.shape)
         rest = counts[stored].round() - given[stored]
-        nats, words = (
-            nats - scipy.special.xlogy(rest, p[stored]).sum(dtype="float64"),
-            words + rest.sum(dtype="float64"),
-        )
+        nats -= scipy.special.xlogy(rest, p[stored]).sum(dtype="float64")
+        words += rest.sum(dtype="float64")
     if not words:
         raise ValueError("The documents have too few words to hold any out.")
     return math.exp(nats / words)
@@ -306,13 +300,11 @@ def pseudo_likelihood(rbm: RBMLayer, x: Any, *, exact: bool = True, seed: int | 
     if machine.visible.group_states() is None:
         raise ValueError(f"Pseudo-likelihood needs discrete visible units, not {rbm.visible}. Use `log_likelihood`.")
     key, calls = noise.make_key(noise.resolve_seed(seed)), itertools.count()
-    rows = rbm._inference.read(x, whole=True)
-    return in_chunks(
-        lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows, rbm._rows_at_once(1024)
-    )
+    rows, size = inference.read(rbm.network, x, whole=True), rbm.network.rows_at_once(1024)
+    return in_chunks(lambda v: _pseudo_likelihood(machine, v, exact, np.int32(next(calls)), key), rows, size)
 
 
-@backend.compiled
+@compiled
 def _pseudo_likelihood(machine: Machine, x: Tensor, exact: bool, call: Tensor, key: Tensor) -> Tensor:
     states = ops.convert_to_tensor(machine.visible.group_states(), machine.coupling.dtype)
     size, (x, outside) = states.shape[1], machine.visible.nearest_valid(x)

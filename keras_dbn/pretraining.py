@@ -15,16 +15,18 @@ from keras.callbacks import Callback
 from keras_dbn import samplers, settings
 from keras_dbn import units as unit_types
 from keras_dbn.backend import noise
+from keras_dbn.core import inference
 from keras_dbn.data.rows import RESIDENT_BYTES, Rows
-from keras_dbn.data.survey import Survey, survey_of
-from keras_dbn.layers.pretrainable import Pretrainable
-from keras_dbn.layers.rbm import RBMLayer
-from keras_dbn.models import stack
+from keras_dbn.data.stats import DataStats, stats_of
+from keras_dbn.models import fitting, stacks
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
-from keras_dbn.training import intake
+from keras_dbn.models.pretrainable import Pretrainable
+from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.planning.inputs import FitSettings, Place
+from keras_dbn.planning.units import for_width
+from keras_dbn.saving import backups
 
-_PASSES, _UPDATES, _AUTO_EPOCHS = 5, (1000, 3000), 5
-_SURVEYED_VALUES, _FEWEST_SURVEYED = 2**23, 100
+_SAMPLED_VALUES, _FEWEST_SAMPLED = 2**23, 100
 _PATH_ATTRIBUTES = {
     keras.callbacks.ModelCheckpoint: "filepath",
     keras.callbacks.CSVLogger: "filename",
@@ -85,7 +87,7 @@ def greedy_pretrain(
 
     The other arguments are those of `fit`.
     """
-    listed, callbacks = stack.widths_or_layers(layers), callbacks or ()
+    listed, callbacks = stacks.widths_or_layers(layers), callbacks or ()
     seed = None if seed is None else noise.resolve_seed(seed)
     layer_epochs = [
         count if count == "auto" else settings.check_count("epochs", count, 0)
@@ -98,55 +100,46 @@ def greedy_pretrain(
     trained = _make_layers(listed, visible, seed)
     if columns is not None:
         trained[0].columns = columns
-    reader = dataclasses.replace(intake.reader(trained[0], adapts=True), takes_targets=False)
+    reader = dataclasses.replace(fitting.reader(trained[0], trained[0], adapts=True), takes_targets=False)
     rows, validation = reader.read_split((x, None, sample_weight, observed), validation_data, validation_split)
-    limit = intake.survey_limit(rows, steps_per_epoch, batch_sizes[0] or rows.batch_size)
-    stack.check_shapes(trained, rows.shape)
-    chooses_units = isinstance(listed[0], int) and visible == "auto"
+    stacks.check_shapes(trained, rows.shape)
+    backup = None if callable(callbacks) else backups.find(callbacks)
+    # Only what is read of a stream depends on these. Each layer's `fit` makes the plan that it trains by.
+    reading = FitSettings(0, batch_sizes[0] or rows.batch_size, steps_per_epoch)
+    backups.claim([backup], rows, fitting.stream_limit(rows, reading))
 
-    backup = None if callable(callbacks) else _find_backup(callbacks)
-    histories: dict[str, dict[str, list[float]]] = {}
+    histories: dict[str, dict[str, list[float]]] = {layer.name: {} for layer in trained}
     for index, layer in enumerate(trained):
         finished = backup and Path(backup.backup_dir, f"layer_{index}.weights.h5")
-        histories[layer.name] = {}
-        length: dict[str, Any] = {"epochs": layer_epochs[index], "steps_per_epoch": steps_per_epoch}
-        # Upper layers learn from the rows as the first has read them, without wild cells.
-        rows, validation, survey = intake.prepare(layer, rows, validation, limit)
-        rows = dataclasses.replace(rows, surveyed=survey)
-        if layer_epochs[index] == "auto" and isinstance(listed[index], int):
-            batch_sizes[index] = batch_sizes[index] or rows.batch_size or 100
-            updates = np.clip(_PASSES * survey.num_rows / batch_sizes[index], *_UPDATES)
-            length = {"epochs": _AUTO_EPOCHS, "steps_per_epoch": int(updates) // _AUTO_EPOCHS}
-        if not layer.trainable or not layer_epochs[index] or (finished and finished.exists()):
-            if finished and finished.exists():
-                _load_finished(layer, finished, optimizers[index])
-        else:
+        # Upper layers learn from the rows as the first has read them, without outliers.
+        rows, validation, *_ = fitting.prepare(layer, [layer], rows, validation, reading)
+        if finished and finished.exists():
+            with _compiled(layer, optimizers[index]):
+                layer.trainer.build_optimizer()
+                layer.load_weights(finished)
+        elif layer.trainable and layer_epochs[index]:
             if verbose:
                 print(f"Layer {index + 1}/{len(trained)}: {layer.name}, {layer.code_width} units", flush=True)
             own = callbacks(layer) if callable(callbacks) else _callbacks_for(callbacks, index)
             for callback in own:
-                if hasattr(callback, "_set_stack"):
-                    callback._set_stack(trained[: index + 1])
+                if hasattr(callback, "set_stack"):
+                    callback.set_stack(trained[: index + 1])
+            options = {"validation_data": validation, "shuffle": shuffle, "steps_per_epoch": steps_per_epoch}
             with _compiled(layer, optimizers[index]):
-                histories[layer.name] = layer.fit(
-                    rows,
-                    batch_size=batch_sizes[index],
-                    verbose=verbose,
-                    callbacks=own,
-                    validation_data=validation,
-                    shuffle=shuffle,
-                    **length,
-                ).history
+                history = layer.fit(rows, None, batch_sizes[index], layer_epochs[index], verbose, own, **options)
+                histories[layer.name] = history.history
                 if finished:
-                    _save_finished(layer, finished)
+                    layer.save_weights(finished)
+        layer.place = dataclasses.replace(layer.place, is_width=False)  # from here on it is the user's to fit
         if layer is not trained[-1]:
-            rows = dataclasses.replace(_encoded(rows, layer), surveyed=_encoded_survey(survey, layer))
+            rows = dataclasses.replace(_encoded(rows, layer), stats=_encoded_stats(rows.stats, layer))
             validation = validation and _encoded(validation, layer)
     if backup and backup.delete_checkpoint:
         _delete_backup(Path(backup.backup_dir), len(trained))
 
+    chooses_units = isinstance(listed[0], int) and visible == "auto"
     autoencoder = UnrolledAutoencoder(trained, tied, "auto" if chooses_units else None, seed)
-    autoencoder.pretraining = Pretraining(trained, histories)
+    autoencoder.pretraining, autoencoder.plan = Pretraining(trained, histories), trained[0].plan
     autoencoder.compile()
     return autoencoder
 
@@ -163,36 +156,34 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
     layers: list[Pretrainable] = []
     for index, layer in enumerate(listed):
         if isinstance(layer, int):
-            units = stack.units_for_width(layers[-1] if layers else None, visible, index == len(listed) - 1)
+            units = for_width(layers[-1].hidden if layers else None, visible, index == len(listed) - 1)
             sampler = samplers.CD(sample_visible=False) if unit_types.get(units[0], "visible").generates else None
-            layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stack.dtype_policy(listed))
-            layer._stands_for_a_width = True
+            layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stacks.dtype_policy(listed))
+            layer.place = Place(is_width=True)
         if not isinstance(layer, Pretrainable):
             raise ValueError(f"`layers[{index}]` cannot be pretrained. Pass an RBM or a denoising layer.")
         if layer.seed is None and not layer.built:
-            layer.seed = stack.layer_seed(seed, index)
+            layer.seed = stacks.layer_seed(seed, index)
         layers.append(layer)
-    stack.check_chain(layers)
+    stacks.link(layers)
     return layers
 
 
 def _encoded(rows: Rows, layer: Pretrainable) -> Rows:
-    if (
-        rows.sparse
-        and rows.missing == np.isnan(layer.visible.absent)
-        and len(rows.sparse.weight) * layer.code_width * 4 <= RESIDENT_BYTES
-    ):
-        return Rows.from_table(rows.sparse._replace(x=layer._inference.rows_of("encode", rows)), layer.code_shape)
-    return rows.mapped(lambda x: layer._inference.rows_of("encode", Rows.from_array(x)), layer.code_shape)
+    """The layer's codes of these rows: computed now if they fit in memory, and otherwise on every pass."""
+    network, is_as_stored = layer.network, rows.has_gaps == np.isnan(layer.visible.absent)
+    if rows.sparse and is_as_stored and len(rows.sparse.weight) * layer.code_width * 4 <= RESIDENT_BYTES:
+        return Rows.from_table(rows.sparse._replace(x=inference.on_rows(network, "encode", rows)), layer.code_shape)
+    return rows.mapped(lambda x: inference.on_rows(network, "encode", Rows.from_array(x)), layer.code_shape)
 
 
-def _encoded_survey(survey: Survey, layer: Pretrainable) -> Survey | None:
-    """From the sample alone, since no pass has to check codes."""
-    order = np.random.default_rng(0).permutation(len(survey.sample.x))
-    sample = survey.sample.select(np.sort(order[: max(_SURVEYED_VALUES // layer.code_width, _FEWEST_SURVEYED)]))
+def _encoded_stats(stats: DataStats, layer: Pretrainable) -> DataStats | None:
+    """The statistics of the layer's codes, from those of the sample alone: codes need no checking pass."""
+    order = np.random.default_rng(0).permutation(len(stats.sample.x))
+    sample = stats.sample.select(np.sort(order[: max(_SAMPLED_VALUES // layer.code_width, _FEWEST_SAMPLED)]))
     if not sample.weight.any():
         return None
-    return survey_of(_encoded(Rows.from_table(sample, survey.shape), layer))._replace(num_rows=survey.num_rows)
+    return stats_of(_encoded(Rows.from_table(sample, stats.shape), layer))._replace(num_rows=stats.num_rows)
 
 
 @contextlib.contextmanager
@@ -202,7 +193,7 @@ def _compiled(layer: Pretrainable, optimizer: keras.Optimizer | None) -> Iterato
     if optimizer is not None or not was_compiled:
         options = keras.saving.deserialize_keras_object(layer.get_compile_config())
         options.pop("optimizer_built", None)
-        with layer._replicas.scope():
+        with layer.trainer.replicas.scope():
             options["optimizer"] = "auto" if optimizer is None else optimizer.from_config(optimizer.get_config())
         layer.compile(**options)
     try:
@@ -232,28 +223,9 @@ def _callbacks_for(callbacks: Sequence[Callback], index: int) -> list[Callback]:
     return own
 
 
-def _find_backup(callbacks: Sequence[Callback]) -> keras.callbacks.BackupAndRestore | None:
-    return next((callback for callback in callbacks if isinstance(callback, keras.callbacks.BackupAndRestore)), None)
-
-
-def _save_finished(layer: Pretrainable, path: Path) -> None:
-    """Written under another name first, so that a kill cannot leave half a file."""
-    partial = path.with_name(f"partial_{path.name}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    layer.save_weights(partial)
-    partial.replace(path)
-
-
-def _load_finished(layer: Pretrainable, path: Path, optimizer: keras.Optimizer | None) -> None:
-    with _compiled(layer, optimizer):
-        layer._trainer.build_optimizer()
-        layer.load_weights(path)
-
-
 def _delete_backup(folder: Path, count: int) -> None:
     """Removes only what pretraining wrote."""
     for index in range(count):
         shutil.rmtree(folder / f"layer_{index}", ignore_errors=True)
         (folder / f"layer_{index}.weights.h5").unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+    backups.release(folder)

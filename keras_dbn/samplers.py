@@ -11,7 +11,8 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise
-from keras_dbn.machine import Machine
+from keras_dbn.core.machine import Machine
+from keras_dbn.units import Units
 
 __all__ = ["CD", "PCD", "Adaptive", "Masked", "ParallelTempering", "Phases", "Sampler", "get"]
 
@@ -24,8 +25,11 @@ class Phases(NamedTuple):
     """What one update needs from a sampler."""
 
     data_field: Tensor
+    """The hidden field of each data row, as (rows, hidden units)."""
     model_visible: Tensor
+    """States drawn from the model, as (chains, visible units)."""
     model_field: Tensor
+    """Their hidden fields."""
     state: State
     logs: dict[str, Tensor]
 
@@ -37,10 +41,12 @@ class Sampler(settings.Component, abc.ABC):
     k: int = 1
     """Gibbs steps per update."""
     log_names: ClassVar[tuple[str, ...]] = ()
-    needs_energy: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         settings.check_count("k", self.k)
+
+    def check(self, hidden: Units) -> None:
+        """Raises if it cannot work with these hidden units."""
 
     @property
     def persistent_chains(self) -> int:
@@ -123,7 +129,7 @@ class _Persistent(Sampler):
         return {name: backend.to_numpy(value) for name, value in self.start_at(off).items()}
 
     def _run_locally(self, machine: Machine, state: State, noise: Noise) -> State:
-        """With this device's chains, one step short of an update's `k`."""
+        """Moves this device's chains `k - 1` steps. The caller takes the last, whose fields it needs."""
         own = {name: state[name] for name in self._state_names} | {"chains": backend.local_rows(state["chains"])}
         return self.run(machine, own, self.k - 1, noise)
 
@@ -136,7 +142,7 @@ class PCD(_Persistent):
         visible = machine.sample_visible(self._run_locally(machine, state, noise)["chains"], noise)
         # One tall product reads the kernel once, and its lower half also starts the next update.
         fields = machine.hidden_field(ops.concatenate([data, visible]))
-        data_field, field = fields[: data.shape[0]], fields[data.shape[0] :]
+        data_field, field = fields[: -visible.shape[0]], fields[-visible.shape[0] :]
         return Phases(data_field, visible, field, {"chains": backend.all_rows(machine.sample_hidden(field, noise))}, {})
 
 
@@ -152,12 +158,15 @@ class ParallelTempering(_Persistent):
     num_temperatures: int = 10
     adaptive: bool = False
     log_names: ClassVar[tuple[str, ...]] = ("swap_rate",)
-    needs_energy = True
     _state_names = ("chains", "log_gaps")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         settings.check_count("num_temperatures", self.num_temperatures, 2)
+
+    def check(self, hidden: Units) -> None:
+        if not hidden.has_energy:
+            raise ValueError(f'{self} compares energies, and {hidden} units have none. Use "cd" or "pcd".')
 
     def rows_per_update(self, batch_size: int) -> float:
         return 1.5 * self.k * self.num_chains * self.num_temperatures  # swaps take half as long again
@@ -197,10 +206,8 @@ class ParallelTempering(_Persistent):
 
     def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
         state, visible, field, rates = self._sweep(machine, self._run_locally(machine, state, noise), noise)
-        state["chains"], rates = (
-            backend.all_rows(state["chains"]),
-            backend.sum_over_replicas(rates) / backend.replica_count(),
-        )
+        state["chains"] = backend.all_rows(state["chains"])
+        rates = backend.sum_over_replicas(rates) / backend.replica_count()
         if self.adaptive:  # Vousden, Farr and Mandel 2016
             state["log_gaps"] = (1 - _LADDER_DECAY) * state["log_gaps"] + _LADDER_RATE * (rates - ops.mean(rates))
         return Phases(machine.hidden_field(data), visible, field, state, dict.fromkeys(self.log_names, ops.mean(rates)))
@@ -221,9 +228,8 @@ class _Leaping(ParallelTempering):
 
     def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
         phases = super().phases(machine, data, state, noise)
-        ladders = ops.reshape(
-            backend.local_rows(phases.state["chains"]), (-1, self.num_temperatures, machine.widths[1])
-        )
+        own = backend.local_rows(phases.state["chains"])
+        ladders = ops.reshape(own, (-1, self.num_temperatures, machine.widths[1]))
         cold = machine.jump(ladders[:, 0], backend.all_rows(phases.data_field), noise)
         chains = ops.reshape(ops.concatenate([cold[:, None], ladders[:, 1:]], axis=1), (-1, machine.widths[1]))
         return phases._replace(state=phases.state | {"chains": backend.all_rows(chains)})
@@ -231,21 +237,21 @@ class _Leaping(ParallelTempering):
 
 @settings.register
 @dataclasses.dataclass(frozen=True)
-class Masked(Sampler):
+class Masked(settings.Component):
     """No chains: the model learns to predict cells that are hidden from it, in `k` mean-field steps.
 
-    With `k=1`, what is unknown is simply left out.
+    Given as a layer's `sampler`, it selects that learning rule. With `k=1`, what is unknown is simply left out.
     """
 
     k: int = 2
 
-    def phases(self, machine: Machine, data: Tensor, state: State, noise: Noise) -> Phases:
-        raise TypeError("Masked prediction has no model phase.")
+    def __post_init__(self) -> None:
+        settings.check_count("k", self.k)
 
 
 _NAMES = {"auto": Adaptive, "cd": CD, "masked": Masked, "pcd": PCD, "pt": ParallelTempering}
 
 
-def get(identifier: Any) -> Sampler:
+def get(identifier: Any) -> Sampler | Masked:
     """A sampler from an instance, a config or its name."""
-    return settings.resolve(identifier, Sampler, _NAMES, "sampler")  # type: ignore[type-abstract]
+    return settings.resolve(identifier, (Sampler, Masked), _NAMES, "sampler")

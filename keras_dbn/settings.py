@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import keras
 
@@ -29,18 +29,16 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
 
-Kind = TypeVar("Kind", bound=Component)
-
-
-def resolve(identifier: Any, kind: type[Kind], names: Mapping[str, Any], argument: str) -> Kind:
+def resolve(identifier: Any, kind: type | tuple[type, ...], names: Mapping[str, Any], argument: str) -> Any:
     """An instance of `kind` from itself, its name or its serialised config."""
     if isinstance(identifier, dict):
         identifier = keras.saving.deserialize_keras_object(identifier)
     elif isinstance(identifier, str) and identifier.lower() in names:
         identifier = names[identifier.lower()]()
     if not isinstance(identifier, kind):
+        base = kind[0] if isinstance(kind, tuple) else kind
         raise ValueError(
-            f"`{argument}` must be one of {list(names)} or an instance of `{kind.__name__}`. "
+            f"`{argument}` must be one of {list(names)} or an instance of `{base.__name__}`. "
             f"Received: {argument}={identifier!r}"
         )
     return identifier

@@ -51,7 +51,7 @@ def train(scope):
         layers = [rbm, kd.DenoisingDense(3, seed=1)]
         model = kd.greedy_pretrain(layers, x, 2, batch_size=15, validation_data=x[:7], seed=0, verbose=0)
     loss = model.fit(x, batch_size=15, verbose=0).history["loss"]
-    chains = backend.to_numpy(rbm._trainer.state.carried["chains"])
+    chains = backend.to_numpy(rbm.trainer.state.carried["chains"])
     results = [*model.get_weights(), chains, loss, model.pretraining.histories[rbm.name]["val_loss"], model.predict(x)]
     return splits[-1], chains, [*results, rbm.sample(3, 2)]
 

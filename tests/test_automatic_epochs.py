@@ -7,14 +7,14 @@ from support import assert_same_weights, low_rank, only_on, pca_error
 
 import keras_dbn as kd
 from keras_dbn.data.rows import Rows, join
-from keras_dbn.training import schedules
+from keras_dbn.planning import training as planned
 
 pytestmark = [only_on("tensorflow"), pytest.mark.slow]  # the search has no part that differs between backends
 
 
 @pytest.fixture
 def _short(monkeypatch):
-    monkeypatch.setattr(schedules, "_BUDGET", 1.0)
+    monkeypatch.setattr(planned, "_SECONDS", 1.0)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -94,7 +94,7 @@ def test_a_stream_holds_out_varied_rows_that_training_never_sees():
 
 
 def test_pca_is_judged_before_the_model_trains_on_the_held_out_rows(monkeypatch, capsys):
-    monkeypatch.setattr(schedules, "_BUDGET", 0.05)
+    monkeypatch.setattr(planned, "_SECONDS", 0.05)
     x = low_rank(np.random.default_rng(0), 1060, 30, 2, 1.0)
     model = kd.UnrolledAutoencoder([64, 2], seed=0)
     model.fit(x[:60], epochs="auto", verbose=2)

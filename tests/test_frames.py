@@ -13,7 +13,7 @@ import pytest
 from support import assert_same_weights, only_on, people
 
 import keras_dbn as kd
-from keras_dbn.data.schema import Schema
+from keras_dbn.planning.columns import find_schema
 
 QUICK = {"batch_size": 50, "verbose": 0}
 
@@ -40,7 +40,7 @@ def assert_valid(frame, whole):
 
 def test_kinds_are_inferred_named_and_overridden(caplog):
     frame = people(60).assign(empty=None, zip=np.arange(60) % 3, day="2024-02-29", wait=pd.Timedelta("90min"))
-    kinds = {column.name: column.kind for column in Schema.of(frame, {"zip": "category", "age": "ignored"}).columns}
+    kinds = {column.name: column.kind for column in find_schema(frame, {"zip": "category", "age": "ignored"}).columns}
     assert kinds == {
         **dict.fromkeys(["id", "note", "empty", "age"], "ignored"),
         **dict.fromkeys(["city", "member", "zip"], "category"),
@@ -68,7 +68,7 @@ def test_kinds_are_inferred_named_and_overridden(caplog):
 )
 def test_cells_survive_the_way_to_numbers_and_back(cells):
     frame = cells.to_frame("a")
-    schema, known = Schema.of(frame), frame.dropna().reset_index(drop=True)
+    schema, known = find_schema(frame), frame.dropna().reset_index(drop=True)
     assert np.array_equal(np.isnan(schema.encode(frame)[:, 0]), cells.isna())
     pd.testing.assert_frame_equal(schema.decode(schema.encode(known)), known)
 

@@ -10,6 +10,7 @@ import pytest
 from support import BACKEND, make_rbm, only_on, run_python
 
 from keras_dbn.backend import backend
+from keras_dbn.backend.programs import compiled, shared_programs
 
 HERE = Path(__file__).parent
 pytestmark = [only_on("tensorflow", "jax")]
@@ -51,7 +52,7 @@ def test_sampling_compiles_once_for_any_number_of_steps(programs):
 
 @pytest.mark.usefixtures("_accelerator")
 def test_an_accelerators_loop_takes_each_turn_once_and_in_order():
-    digits = backend.compiled(lambda count: backend.loop(count, lambda i, total: (3 * total + i) % 1009, 0))
+    digits = compiled(lambda count: backend.loop(count, lambda i, total: (3 * total + i) % 1009, 0))
     for count in (0, 1, 31, 32, 33, 100):
         assert int(digits(backend.trip_count(count))) == sum(i * 3 ** (count - 1 - i) for i in range(count)) % 1009
 

@@ -8,7 +8,7 @@ import scipy.sparse
 from support import assert_same_weights, make_rbm, only_on
 
 import keras_dbn as kd
-from keras_dbn.data import rows, survey
+from keras_dbn.data import rows, stats
 
 
 class Batches(keras.utils.PyDataset):
@@ -192,9 +192,9 @@ def test_rechunking_and_the_survey_keep_every_row(seed, monkeypatch):
     monkeypatch.setattr(rows, "_CHUNK_VALUES", 3 * int(rng.integers(1, 20)))
     stream = rows.Rows((3,), lambda size, _: rows.rechunk(pieces, size))
     np.testing.assert_array_equal(rows.join(list(stream.chunks())).x, x)
-    found = survey.survey_of(stream)
+    found = stats.stats_of(stream)
     np.testing.assert_allclose(found.mean, np.average(x, 0, weight))
-    np.testing.assert_allclose(found.spread**2, np.cov(x.T, aweights=weight, bias=True).diagonal())
+    np.testing.assert_allclose(found.std**2, np.cov(x.T, aweights=weight, bias=True).diagonal())
 
 
 def test_the_target_not_the_noisy_input_chooses_the_units(bits):

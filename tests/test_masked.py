@@ -11,7 +11,7 @@ from keras import ops
 import keras_dbn as kd
 from keras_dbn.backend import noise, to_numpy
 from keras_dbn.data.batch import Batch
-from keras_dbn.machine import Stack
+from keras_dbn.core.stack import Stack
 from keras_dbn.units.bins import Bins
 
 COLUMNS = (
@@ -34,7 +34,7 @@ def frequencies(drawn):
 
 
 def test_the_units_are_the_exponential_family_that_they_claim():
-    units = kd.units.Table(COLUMNS)
+    units = tiny("pcd").level_weights().machine().visible
     v = to_numpy(units.standardize(ops.array(ROWS)))
     field = np.random.default_rng(0).normal(size=(1, v.shape[1])).astype("float32")
     rates = np.prod(list(itertools.product(*(column.rates for column in COLUMNS))), axis=1)
@@ -59,7 +59,7 @@ def test_chains_on_table_units_match_the_free_energy():
 def conditionals(rbm, row, known):
     """Mean field in NumPy, over whole rows: for each of `ROWS`, the product of its columns' probabilities."""
     kernel, visible_bias, hidden_bias = rbm.get_weights()
-    states, owner = to_numpy(rbm.visible.standardize(ops.array(ROWS))), rbm.visible.state_features(3)
+    states, owner = to_numpy(rbm.level_weights().machine().visible.standardize(ops.array(ROWS))), rbm.visible.state_features(3)
     rates = np.prod(list(itertools.product(*(column.rates for column in COLUMNS))), axis=1)
     v = seen = states[row] * np.isin(owner, known)
     for _ in range(rbm.sampler.k):
@@ -88,8 +88,8 @@ def test_the_gradient_matches_finite_differences_and_ignores_gaps():
     batch = Batch(ops.array(x), None, ops.array(np.linspace(1, 2, len(x), dtype="float32")), ops.array(~np.isnan(x)))
 
     def step(kernel):
-        stack = Stack([rbm._machine()._replace(kernel=ops.array(kernel.astype("float32")))])
-        return rbm._rule().step(stack, batch, {}, noise.Noise(ops.array(noise.make_key(0))))
+        stack = Stack([rbm.level_weights().machine()._replace(kernel=ops.array(kernel.astype("float32")))])
+        return rbm.learning_rule().step(stack, batch, {}, noise.Noise(ops.array(noise.make_key(0))))
 
     def loss(kernel):
         return np.average(to_numpy(step(kernel).measure(None).values["loss"]), weights=to_numpy(batch.weight))

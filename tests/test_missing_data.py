@@ -40,7 +40,7 @@ def test_learns_real_valued_structure_through_gaps():
     rbm = kd.RBMLayer(16, "gaussian", seed=0)
     rbm.fit(gaps, observed="nan", epochs=15, verbose=0)
     filled, missing = rbm.impute(gaps, steps=50), np.isnan(gaps)
-    np.testing.assert_array_equal(filled[~missing], x[~missing].astype("float32"))
+    np.testing.assert_array_equal(filled[~missing], x[~missing])
     assert (((filled - x) / x.std(axis=0))[missing] ** 2).mean() < 0.35  # column means score 1
 
 

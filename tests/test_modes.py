@@ -65,7 +65,7 @@ def test_samples_follow_the_model_not_its_training_chains():
 @pytest.mark.parametrize("hidden", ["bernoulli", "spin", kd.units.Categorical(2)], ids=str)
 def test_jumps_alone_reach_the_enumerated_distribution(hidden):
     rbm, noise = make_rbm(3, 4, 0.5, hidden=hidden), Noise(ops.convert_to_tensor(make_key(0)))
-    exact, machine = Enumerated(rbm), rbm._generator()
+    exact, machine = Enumerated(rbm), rbm.trainer.generator().machine
     landmarks = ops.convert_to_tensor(np.random.default_rng(0).normal(size=(5, 4)), "float32")
     h = ops.convert_to_tensor(np.repeat(exact.h[:1], 20_000, axis=0), "float32")
     for _ in range(40):

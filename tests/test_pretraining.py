@@ -140,7 +140,7 @@ def test_relu_units_rectify_on_the_way_down_but_not_in_format_1(tmp_path):
 
 
 def test_an_upper_layer_is_scaled_by_all_kinds_of_row_whatever_their_order(monkeypatch):
-    monkeypatch.setattr(kd.pretraining, "_SURVEYED_VALUES", 400)
+    monkeypatch.setattr(kd.pretraining, "_SAMPLED_VALUES", 400)
     x = np.arange(200)[:, None] % 2 + np.random.default_rng(0).normal(0, 0.02, (200, 3))
     lower, upper = kd.DenoisingDense(4, activation="linear"), kd.DenoisingDense(2)
     kd.greedy_pretrain([lower, upper], x, 0, seed=0)

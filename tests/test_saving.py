@@ -203,7 +203,7 @@ def test_format_1_weights_open_whole_and_train_on(name):
 def test_format_2_files_open_whole_and_train_on(name):
     model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_2_{name}.keras"), recorded(name, 2)
     np.testing.assert_allclose(model.reconstruct(x).reshape(x.shape), expected, atol=1e-4)
-    assert ("log_gaps" in model._trainer.state.carried) == (name == "tempering")
+    assert ("log_gaps" in model.trainer.state.carried) == (name == "tempering")
     steps = int(to_numpy(model.optimizer.iterations))
     model.fit(x, verbose=0)
     assert int(to_numpy(model.optimizer.iterations)) == steps + 1 > 1

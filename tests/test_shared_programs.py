@@ -9,7 +9,7 @@ import pytest
 from support import assert_same_weights, only_on
 
 import keras_dbn as kd
-from keras_dbn.training import sharing
+from keras_dbn.backend.programs import shared_programs
 
 pytestmark = [only_on("tensorflow", "jax")]
 
@@ -35,7 +35,7 @@ def test_an_alike_model_is_not_traced_and_uses_its_own_variables(bits, monkeypat
     assert_same_weights(first, before)
     np.testing.assert_array_equal(first.predict(bits), codes)
 
-    sharing.forget()
+    shared_programs.clear()
     alone = trained(bits, **settings)
     assert_same_weights(second, alone)
     np.testing.assert_array_equal(second_codes, alone.predict(bits))
@@ -70,7 +70,7 @@ def test_a_model_that_differs_trains_as_it_would_alone(bits, change):
     for options in ({}, {}, CHANGES[change]):
         trained(bits, **options)
     after_another = trained(bits, **CHANGES[change])
-    sharing.forget()
+    shared_programs.clear()
     alone = trained(bits, **CHANGES[change])
     assert_same_weights(after_another, alone)
     assert after_another.history.history == alone.history.history

@@ -12,7 +12,7 @@ from support import assert_same_weights
 
 import keras_dbn as kd
 from keras_dbn.data.sources import Reader
-from keras_dbn.data.survey import survey_of
+from keras_dbn.data.stats import stats_of
 
 QUICK = {"batch_size": 50, "verbose": 0}
 
@@ -145,8 +145,8 @@ def test_a_sparse_survey_equals_the_dense_one(observed):
     x, weight = ratings()[1], np.random.default_rng(0).random(300)
     sparse, dense = (Reader("float32", most_dense_bytes=most).read(x, None, weight, observed) for most in (0, 2**30))
     assert sparse.table is None
-    for name in ("lows", "highs", "mean", "spread", "known", "nonzero"):
-        np.testing.assert_allclose(*(getattr(survey_of(rows), name) for rows in (sparse, dense)), atol=1e-6)
+    for name in ("lows", "highs", "mean", "std", "known", "nonzero"):
+        np.testing.assert_allclose(*(getattr(stats_of(rows), name) for rows in (sparse, dense)), atol=1e-6)
 
 
 @pytest.mark.slow

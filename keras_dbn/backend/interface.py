@@ -3,8 +3,6 @@
 import abc
 import contextlib
 import contextvars
-import functools
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,7 +13,9 @@ from keras import ops
 Tensor = Any
 Variables = Sequence[keras.Variable]
 Body = Callable[[Tensor, Any], Any]
-Program = Callable[[list[Tensor]], Any]
+Flat = Callable[[list[Tensor]], Any]
+Program = Callable[[Flat, Variables, list[Tensor]], Any]
+"""Runs a function on these variables and tensors. It may serve any other function that computes the same."""
 
 # An accelerator runs a loop of fixed length by itself, but asks the host after each turn of any other.
 _FIXED_TURNS = 32
@@ -37,9 +37,9 @@ class Replicas:
         """Where to make variables."""
         return contextlib.nullcontext()
 
-    def run(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> Any:
-        """Calls `function` on each device with its share, and returns the first result."""
-        return function(shares[0])
+    def run(self, function: Callable[[Any], Any], shards: Sequence[Any]) -> Any:
+        """Calls `function` on each device with its shard, and returns the first result."""
+        return function(shards[0])
 
 
 class Backend(abc.ABC):
@@ -108,33 +108,25 @@ class Backend(abc.ABC):
 
     # Programs.
 
-    def compiled(
-        self, function: Callable[..., Any], variables: Variables = (), *, writes: bool = False, jit: bool | None = None
-    ) -> Callable[..., Any]:
-        """Turns `function` into one call to the device.
-
-        Arrays and tensors among the arguments are traced. Anything else must be hashable, and each new value
-        or shape gets a program of its own. `function` sees the current values of `variables` and, if `writes`,
-        may assign to them.
-        """
-        programs: dict[Hashable, Program] = {}
-
-        def call(*args: Any) -> Any:
-            # Flattening would take a good part of the time of a call with one small array.
-            leaves = args if len(args) == 1 and isinstance(args[0], np.ndarray) else keras.tree.flatten(args)
-            traced = [isinstance(leaf, np.ndarray | np.generic) or ops.is_tensor(leaf) for leaf in leaves]
-            fixed = tuple(... if is_traced else leaf for leaf, is_traced in zip(leaves, traced, strict=True))
-            tensors = list(itertools.compress(leaves, traced))
-            key = fixed, tuple(map(_spec, tensors))
-            if key not in programs:
-                flat = functools.partial(_call_flat, function, keras.tree.map_structure(lambda _: 0, args), fixed)
-                programs[key] = self._program(flat, variables, writes, self.compiles_by_default if jit is None else jit)
-            return programs[key](tensors)
-
-        return call
-
     @abc.abstractmethod
-    def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program: ...
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+        """Compiles `function` for variables and tensors of these shapes. `ProgramCache.run` is the way to call it."""
+
+    def placement(self, variables: Variables) -> Hashable:
+        """What else must agree for a program to serve other variables."""
+        return None
+
+    def free_programs(self) -> bool:
+        """Called when compiled code has nearly used up the memory mappings. Returns whether compiling can go on."""
+        return True
+
+    def is_traced(self, x: Tensor) -> bool:
+        """Whether `x` only stands for values, as in `tf.function` or `jax.jit`."""
+        return False
+
+    def in_users_program(self, step: Callable[[Any], Any], set_up: Callable[[], Any]) -> Any:
+        """`step(set_up())` while the user is tracing. `set_up` may make variables, and `step` may assign to them."""
+        raise ValueError("`train_step` updates variables in place, which `jax.jit` cannot. Use `train_on_batch`.")
 
     def eagerly(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` run op by op, so that a debugger sees values."""
@@ -151,7 +143,7 @@ class Backend(abc.ABC):
     # Control inside a program.
 
     def trip_count(self, count: int) -> Any:
-        """A loop length as an argument for `compiled`, such that one program serves every length."""
+        """A loop length as an argument of a program, such that one program serves every length."""
         return np.int32(count)
 
     def loop(self, count: Tensor, body: Body, carry: Any = (), variables: Variables = ()) -> Any:
@@ -192,6 +184,12 @@ class Backend(abc.ABC):
         """Runs `action` if `condition` holds. It may use only the variables `written`."""
         ops.cond(condition, action, lambda: None)
 
+    def if_any(self, mask: Tensor, costly: Callable[[], Tensor], cheap: Tensor) -> Tensor:
+        """`costly()` if any of `mask` is true. Otherwise either that or `cheap`, so both must then serve."""
+        if self.is_traced(mask):
+            return ops.cond(ops.any(mask), costly, lambda: cheap)
+        return costly() if self.on_host(mask).any() else cheap
+
     @abc.abstractmethod
     def gradients(self, function: Callable[[list[Tensor]], tuple[Tensor, Any]], at: list[Tensor]) -> tuple[Any, Any]:
         """The gradients of the scalar `function(at)[0]`, and `function(at)[1]`."""
@@ -217,7 +215,7 @@ class Backend(abc.ABC):
         return x
 
     def local_rows(self, x: Tensor) -> Tensor:
-        """This device's share of the first axis."""
+        """This device's part of the first axis."""
         return self.shard(x)
 
     def all_rows(self, x: Tensor) -> Tensor:
@@ -226,18 +224,6 @@ class Backend(abc.ABC):
 
     def sum_over_replicas(self, x: Tensor) -> Tensor:
         return x
-
-
-def _spec(x: Tensor) -> Hashable:
-    return tuple(x.shape), _dtype_name(x.dtype)
-
-
-_dtype_name = functools.cache(keras.backend.standardize_dtype)
-
-
-def _call_flat(function: Callable[..., Any], layout: Any, fixed: tuple[Any, ...], tensors: list[Tensor]) -> Any:
-    remaining = iter(tensors)
-    return function(*keras.tree.pack_sequence_as(layout, [next(remaining) if x is ... else x for x in fixed]))
 
 
 def _array_to_tensor(leaf: Any) -> Any:

@@ -1,6 +1,7 @@
 """JAX, whose programs are pure: variables go in as arguments and come back as results."""
 
 import contextlib
+import contextvars
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,10 @@ from typing import Any
 import jax
 import keras
 
-from keras_dbn.backend.interface import Backend, Body, Program, Tensor, Variables
+from keras_dbn.backend.interface import Backend, Body, Flat, Program, Tensor, Variables
+
+# Whose turn it is. A program that closed over its first caller would keep that model alive.
+_caller: contextvars.ContextVar[tuple[Flat, Variables]] = contextvars.ContextVar("caller")
 
 
 def _with_values(
@@ -30,20 +34,32 @@ class Jax(Backend):
     def device_of(self, x: Tensor) -> str:
         return ", ".join(f"{device.platform}:{device.id}" for device in x.devices())
 
-    def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program:
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
         def pure(values: list[Tensor], tensors: list[Tensor]) -> Any:
+            function, variables = _caller.get()
             result, values = _with_values(variables, values, function, [jax.numpy.asarray(x) for x in tensors])
             return result, values if writes else None
 
         program = jax.jit(pure) if jit else pure
 
-        def run(tensors: list[Tensor]) -> Any:
-            result, values = program([variable.value for variable in variables], tensors)
+        def run(function: Flat, variables: Variables, tensors: list[Tensor]) -> Any:
+            earlier = _caller.set((function, variables))
+            try:
+                result, values = program([variable.value for variable in variables], tensors)
+            finally:
+                _caller.reset(earlier)
             if writes:
                 self.assign(variables, values)
             return result
 
         return run
+
+    def free_programs(self) -> bool:
+        jax.clear_caches()
+        return True
+
+    def is_traced(self, x: Tensor) -> bool:
+        return isinstance(x, jax.core.Tracer)
 
     def _eager_scope(self) -> contextlib.AbstractContextManager[Any]:
         return jax.disable_jit()

@@ -8,6 +8,7 @@ same inside compiled loops, after a resume, on any number of devices and on ever
 import math
 import random
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -73,16 +74,18 @@ class Noise:
         """A sequence of its own for one step or stage."""
         return self.by_step()(step)
 
-    def integers(self, shape: tuple[int, ...]) -> Tensor:
+    def integers(self, shape: tuple[Any, ...]) -> Tensor:
         """Distinct 32-bit words. Each replica gets its own rows of one global draw."""
         size = math.prod(shape)
         position = ops.reshape(ops.cast(ops.arange(size, dtype=backend.index), backend.word), shape)
-        start = self._offset + ops.cast(backend.replica_index(), backend.word) * backend.word_of(size)
+        start = self._offset
+        if backend.replica_count() > 1:
+            start = start + ops.cast(backend.replica_index(), backend.word) * ops.cast(size, backend.word)
         return _hash(position + start, self._next_salt())
 
     def uniform(self, like: Tensor) -> Tensor:
         """Uniform on (0, 1), ends excluded, with the shape and type of `like`."""
-        return (ops.cast(self.integers(tuple(like.shape)) & (2**23 - 1), like.dtype) + 0.5) * 2.0**-23
+        return (ops.cast(self.integers(tuple(ops.shape(like))) & (2**23 - 1), like.dtype) + 0.5) * 2.0**-23
 
     def normal(self, like: Tensor) -> Tensor:
         return math.sqrt(2) * ops.erfinv(2 * self.uniform(like) - 1)

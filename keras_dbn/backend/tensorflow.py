@@ -1,7 +1,9 @@
 """TensorFlow."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import functools
+import logging
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
@@ -9,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_dbn.backend.interface import Backend, Body, Program, Replicas, Tensor, Variables
+from keras_dbn.backend.interface import Backend, Body, Flat, Program, Replicas, Tensor, Variables
 
 
 class _Strategy(Replicas):
@@ -25,18 +27,29 @@ class _Strategy(Replicas):
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if tf.distribute.has_strategy() else self._strategy.scope()
 
-    def run(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> Any:
-        leaves = [[leaf for leaf in keras.tree.flatten(share) if leaf is not None] for share in shares]
+    def run(self, function: Callable[[Any], Any], shards: Sequence[Any]) -> Any:
+        leaves = [[leaf for leaf in keras.tree.flatten(shard) if leaf is not None] for shard in shards]
         own = self._strategy.experimental_distribute_values_from_function(
             lambda at: leaves[at.replica_id_in_sync_group]
         )
 
         def on_replica(tensors: list[Tensor]) -> Any:
             remaining = iter(tensors)
-            return function(keras.tree.map_structure(lambda x: None if x is None else next(remaining), shares[0]))
+            return function(keras.tree.map_structure(lambda x: None if x is None else next(remaining), shards[0]))
 
         results = self._strategy.run(tf.autograph.experimental.do_not_convert(on_replica), (own,))
         return self._strategy.experimental_local_results(results)[0]
+
+
+_warn_once = functools.cache(logging.getLogger("keras_dbn").warning)
+
+
+def _as_tensor(x: Tensor) -> Tensor:
+    return tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x)
+
+
+def _is_distributed(variable: keras.Variable) -> bool:
+    return hasattr(variable.value, "distribute_strategy")
 
 
 def _replica() -> Any:
@@ -73,19 +86,39 @@ class TensorFlow(Backend):
         left = ops.pad(ops.transpose(ops.cast(a, dtype)), [(0, 0), (0, 2)])
         return ops.cast(left @ ops.pad(ops.cast(b, dtype), [(0, 2), (0, 0)]), a.dtype)
 
-    def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program:
-        graph = None
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+        # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
+        traced = tf.function(lambda *tensors: function(list(tensors)), jit_compile=jit, autograph=False)
+        graph = traced.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in tensors))
+        if tf.distribute.has_strategy() or any(map(_is_distributed, variables)):
+            return lambda _, __, arrays: graph(*map(_as_tensor, arrays))
 
-        def run(arrays: list[Tensor]) -> Any:
-            nonlocal graph
-            tensors = [tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x) for x in arrays]
-            if graph is None:
-                # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
-                traced = tf.function(lambda *tensors: function(list(tensors)), jit_compile=jit, autograph=False)
-                graph = traced.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in tensors))
-            return graph(*tensors)
+        # The graph reads variables through handles that it has captured. Other models pass their own in those places.
+        places = {id(variable.value.handle): place for place, variable in enumerate(variables)}
+        captures = [(places.get(id(captured)), captured) for captured in graph.captured_inputs]
+
+        def run(_: Flat, variables: Variables, arrays: list[Tensor]) -> Any:
+            own = [captured if place is None else variables[place].value.handle for place, captured in captures]
+            return graph.inference_fn.call_with_captures(list(map(_as_tensor, arrays)), {}, own)
 
         return run
+
+    def placement(self, variables: Variables) -> Hashable:
+        if variables and (tf.distribute.has_strategy() or _is_distributed(variables[0])):
+            return tuple(variable.value.ref() for variable in variables)
+        return variables[0].value.device if variables else None
+
+    def free_programs(self) -> bool:
+        _warn_once("This process has compiled as many XLA programs as it can hold. New shapes will run more slowly.")
+        return False
+
+    def is_traced(self, x: Tensor) -> bool:
+        return not tf.executing_eagerly()
+
+    def in_users_program(self, step: Callable[[Any], Any], set_up: Callable[[], Any]) -> Any:
+        with tf.init_scope():
+            made = tf.autograph.experimental.do_not_convert(set_up)()
+        return tf.autograph.experimental.do_not_convert(step)(made)
 
     def _loop(self, count: Tensor, body: Body, carry: Any, variables: Variables) -> Any:
         return tf.while_loop(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from keras import ops
 
-from keras_dbn.backend.interface import Backend, Body, Program, Tensor, Variables
+from keras_dbn.backend.interface import Backend, Body, Flat, Program, Tensor, Variables
 
 
 class Torch(Backend):
@@ -35,9 +35,13 @@ class Torch(Backend):
     def right_shift(self, words: Tensor, bits: int) -> Tensor:
         return (words >> bits).bitwise_and_(2 ** (32 - bits) - 1)
 
-    def _program(self, function: Program, variables: Variables, writes: bool, jit: bool) -> Program:
-        run = torch.compile(function) if jit else function
-        return torch.no_grad()(lambda tensors: run([ops.convert_to_tensor(x) for x in tensors]))
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+        compiled = torch.compile(function) if jit else None  # serves this model alone
+        return torch.no_grad()(lambda own, _, tensors: (compiled or own)([ops.convert_to_tensor(x) for x in tensors]))
+
+    def if_any(self, mask: Tensor, costly: Callable[[], Tensor], cheap: Tensor) -> Tensor:
+        is_recording = mask.is_meta or torch.jit.is_tracing() or torch.compiler.is_compiling()
+        return costly() if is_recording or mask.any() else cheap
 
     def _eager_scope(self) -> contextlib.AbstractContextManager[Any]:
         return torch.no_grad()

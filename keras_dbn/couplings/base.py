@@ -2,13 +2,17 @@
 
 import abc
 import dataclasses
+import functools
 import math
+from typing import Any, Self
 
 import numpy as np
 from keras import ops
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
+
+_replaced = functools.lru_cache(256)(dataclasses.replace)  # every call of a model asks for its coupling
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,7 +22,7 @@ class Coupling(settings.Component, abc.ABC):
     dtype: str = "float32"
     """What the factors of a product are rounded to."""
     row_shape: tuple[int, ...] = ()
-    """Of the visible states."""
+    """The shape of one row of visible states."""
     units: int = 0
     """Hidden units, or filters, each with a bias of its own."""
 
@@ -32,7 +36,7 @@ class Coupling(settings.Component, abc.ABC):
 
     @abc.abstractmethod
     def gradient(self, v: Tensor, h: Tensor) -> Tensor:
-        """Of the sum of `h * up(kernel, v)`, for the kernel."""
+        """The gradient of the sum of `h * up(kernel, v)` with respect to the kernel."""
 
     def row_gradient(self, v: Tensor, h: Tensor) -> Tensor:
         """`gradient` for one row each, given as vectors."""
@@ -45,13 +49,17 @@ class Coupling(settings.Component, abc.ABC):
 
     # Sizes.
 
+    def sized(self, row_shape: tuple[int, ...], **others: Any) -> Self:
+        """A copy for visible states of this shape."""
+        return _replaced(self, row_shape=tuple(map(int, row_shape)), **others)
+
     @property
     def kernel_shape(self) -> tuple[int, ...]:
         return math.prod(self.row_shape), self.units
 
     @property
     def code_shape(self) -> tuple[int, ...]:
-        """Of the hidden states, with the units last. Raises `ValueError` if `row_shape` does not suit."""
+        """The shape of one row of hidden states, units last. Raises `ValueError` if `row_shape` does not suit."""
         return (self.units,)
 
     @property
@@ -79,7 +87,8 @@ class Coupling(settings.Component, abc.ABC):
 
     # Between a value for each unit and one for each hidden state, along the last axis.
 
-    def spread(self, values: Tensor) -> Tensor:
+    def broadcast(self, values: Tensor) -> Tensor:
+        """Each unit's value at all of its positions."""
         return values
 
     def pooled(self, values: Tensor) -> Tensor:

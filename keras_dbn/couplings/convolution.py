@@ -152,7 +152,7 @@ class Convolution(Coupling):
         split = len(y.offsets), len(x.offsets), y.stride, x.stride * channels * self.units
         return _regrouped(matrix, split, (len(x.offsets) * x.stride, channels, self.units))[:height, :width]
 
-    def spread(self, values: Tensor) -> Tensor:
+    def broadcast(self, values: Tensor) -> Tensor:
         return ops.reshape(ops.broadcast_to(values, (self.positions, self.units)), (-1,))
 
     def pooled(self, values: Tensor) -> Tensor:

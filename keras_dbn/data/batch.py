@@ -2,9 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import keras
-from keras import ops
-
 from keras_dbn.backend import Tensor
 
 
@@ -32,20 +29,12 @@ class Batch(_Triple):
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A batch cannot change.")
 
-    @classmethod
-    def of(cls, data: Any, width: int, dtype: str) -> "Batch":
-        """From anything that Keras's `train_step` takes."""
-        if isinstance(data, Batch):
-            return data
-        *rows, weight = keras.utils.unpack_x_y_sample_weight(data)
-        x, target = (None if given is None else ops.reshape(ops.cast(given, dtype), (-1, width)) for given in rows)
-        return cls(x, target, ops.ones(ops.shape(x)[:1], dtype) if weight is None else ops.cast(weight, dtype))
-
     @property
     def clean(self) -> Tensor:
         """What a reconstruction should be."""
         return self.x if self.target is None else self.target
 
     def first(self, count: int | None) -> "Batch":
+        """A batch of the first `count` rows; of all if that is None."""
         x, target, weight, observed = (None if rows is None else rows[:count] for rows in (*self, self.observed))
         return Batch(x, target, weight, observed, self.number)

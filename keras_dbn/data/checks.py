@@ -64,16 +64,16 @@ def check_width(shape: tuple[int | None, ...], expected: tuple[int, ...], owner:
         )
 
 
-def finite_range(x: np.ndarray, missing: bool = False) -> tuple[float, float]:
-    """The smallest and largest value, which must be finite. NaN is passed over if `missing`."""
-    smallest, largest = (np.fmin, np.fmax) if missing else (np.minimum, np.maximum)
+def finite_range(x: np.ndarray, has_gaps: bool = False) -> tuple[float, float]:
+    """The smallest and largest value, which must be finite. NaN is passed over if `has_gaps`."""
+    smallest, largest = (np.fmin, np.fmax) if has_gaps else (np.minimum, np.maximum)
     low, high = float(smallest.reduce(x, axis=None)), float(largest.reduce(x, axis=None))
     if math.isinf(low) or math.isinf(high):
         raise ValueError(
             f"The data holds infinity, or a number too large for {x.dtype}, in feature "
             f"{np.isinf(x).any(0).argmax()}. Remove those rows or clip the values."
         )
-    if math.isnan(low) and not missing:
+    if math.isnan(low) and not has_gaps:
         raise ValueError(
             f"The data holds NaN in feature {np.isnan(x).any(0).argmax()}. Remove those rows or fill them "
             'in. To train on what is there, pass `observed="nan"` to `fit`.'

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_dbn.data.layout import Layout
+from keras_dbn.data.adapter import Adapter
 
 # Arrays up to this size are copied to the device once. Larger ones are read a chunk at a time.
 RESIDENT_BYTES = 2**30
@@ -61,27 +61,22 @@ def rechunk(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
 
 def shuffled(chunks: Iterable[Chunk], size: int, rng: np.random.Generator) -> Iterator[Chunk]:
     """The same rows, `size` at a time, mixed through a buffer from which half is drawn whenever it is full."""
-    held: list[Chunk] = []
+    buffered: list[Chunk] = []
     for chunk in chunks:
-        held.append(chunk)
-        count = sum(len(one.x) for one in held)
+        buffered.append(chunk)
+        count = sum(len(one.x) for one in buffered)
         if count >= max(2 * size, shuffle_buffer(chunk.x.shape[1])):
-            pool, order, drawn = join(held), rng.permutation(count), count // (2 * size) * size
+            pool, order, drawn = join(buffered), rng.permutation(count), count // (2 * size) * size
             yield from (pool.select(order[start : start + size]) for start in range(0, drawn, size))
-            held = [pool.select(order[drawn:])]
-    if held:
-        pool = join(held)
+            buffered = [pool.select(order[drawn:])]
+    if buffered:
+        pool = join(buffered)
         yield from map(pool.select, selections(len(pool.x), size, rng))
 
 
 def shuffle_buffer(width: int) -> int:
-    """In rows."""
+    """How many rows of this width a stream is shuffled among."""
     return min(_BUFFER_ROWS, _BUFFER_VALUES // width)
-
-
-def pad(array: np.ndarray, size: int) -> np.ndarray:
-    """`array` lengthened to `size` rows by repeating it, so that one compiled program serves."""
-    return array if len(array) == size else array[np.arange(size) % len(array)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,15 +92,15 @@ class Rows:
     """All the rows, if they are few enough to keep on the device."""
     batch_size: int | None = None
     """The batch size that a stream came with."""
-    missing: bool = False
+    has_gaps: bool = False
     """Whether NaN marks a missing entry instead of a fault."""
     endless: bool = False
-    layout: Layout | None = None
+    adapter: Adapter = dataclasses.field(default_factory=Adapter)
     """What the rows were read by."""
-    surveyed: Any = None
-    """A survey that has been made already, which saves a pass."""
+    stats: Any = None
+    """Their `DataStats`, if those are known already, which saves a pass."""
     sparse: Chunk | None = None
-    """All the rows as a CSR matrix, if they came as one. With `missing`, what it does not store is a gap."""
+    """All the rows as a CSR matrix, if they came as one. With `has_gaps`, what it does not store is a gap."""
 
     @classmethod
     def seekable(cls, shape: tuple[int, ...], count: int, select: Callable[[Any], Chunk], **others: Any) -> "Rows":
@@ -147,7 +142,7 @@ class Rows:
             for start, chunk in zip(range(0, count, size), self.read(size, None), strict=False):
                 yield chunk.select(slice(count - start))
 
-        return Rows(self.shape, read, missing=self.missing, layout=self.layout)
+        return Rows(self.shape, read, has_gaps=self.has_gaps, adapter=self.adapter)
 
     def gathered(self, count: int) -> "Rows":
         """A table of up to `count` rows: spread over the data if it can seek, and otherwise the first."""
@@ -155,15 +150,15 @@ class Rows:
             table = self.select(np.linspace(0, self.count - 1, min(count, self.count)).astype(int))
         else:
             table = join(list(self.first(count).chunks()))
-        return Rows.from_table(table, self.shape, missing=self.missing)
+        return Rows.from_table(table, self.shape, has_gaps=self.has_gaps)
 
-    def hold_out(self, held: int, count: int, sample: Chunk, rng: np.random.Generator) -> tuple["Rows", "Rows"]:
-        """The rest, and a table of about `held` of the `count` rows. A stream gives those of its `sample`."""
+    def hold_out(self, wanted: int, count: int, sample: Chunk, rng: np.random.Generator) -> tuple["Rows", "Rows"]:
+        """Training rows, and about `wanted` of the `count` held out. A stream's are among its `sample`."""
         if select := self.select:
-            chosen, rest = map(np.sort, np.split(rng.permutation(count), [held]))
-            training = Rows.seekable(self.shape, len(rest), lambda index: select(rest[index]), missing=self.missing)
+            chosen, rest = map(np.sort, np.split(rng.permutation(count), [wanted]))
+            training = Rows.seekable(self.shape, len(rest), lambda index: select(rest[index]), has_gaps=self.has_gaps)
             training = training if self.table is None else training.gathered(len(rest))
-            return training, Rows.from_table(select(chosen), self.shape, missing=self.missing)
+            return training, Rows.from_table(select(chosen), self.shape, has_gaps=self.has_gaps)
         # A stream may come in another order each time, so its rows are told apart by their values.
         mixer = rng.integers(2**63, size=math.prod(self.shape), dtype="uint64")
 
@@ -172,24 +167,21 @@ class Rows:
 
         hashed = hashes(sample)
         values, counts = np.unique(hashed, return_counts=True)
-        rare = rng.permutation(values[counts <= max(1, held // 20)])  # one common row must not be the whole judge
-        chosen = rare[: min(held, len(rare) // 10)]
+        rare = rng.permutation(values[counts <= max(1, wanted // 20)])  # one common row must not be the whole judge
+        chosen = rare[: min(wanted, len(rare) // 10)]
         if not len(chosen):  # too few distinct rows to spare any
-            return self, Rows.from_table(sample, self.shape, missing=self.missing).gathered(held)
+            return self, Rows.from_table(sample, self.shape, has_gaps=self.has_gaps).gathered(wanted)
 
         def read(size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
             return rechunk((chunk.select(~np.isin(hashes(chunk), chosen)) for chunk in self.read(size, rng)), size)
 
-        held_out = Rows.from_table(sample.select(np.isin(hashed, chosen)), self.shape, missing=self.missing)
+        held_out = Rows.from_table(sample.select(np.isin(hashed, chosen)), self.shape, has_gaps=self.has_gaps)
         return dataclasses.replace(self, read=read), held_out
 
     def transformed(self, function: Callable[[Chunk], Chunk], shape: tuple[int, ...] | None = None) -> "Rows":
         """`function` of each chunk: computed now if the result fits, otherwise on every pass."""
-        rows = (
-            self
-            if shape is None
-            else dataclasses.replace(self, shape=shape, missing=False, layout=None, surveyed=None, sparse=None)
-        )
+        rows = self if shape is None else Rows(shape, self.read, self.count, None, None, self.batch_size)
+        rows = dataclasses.replace(rows, endless=self.endless)
         table, select = self.table, self.select
         if table is not None and len(table.x) * math.prod(rows.shape) * table.x.itemsize <= RESIDENT_BYTES:
             table = function(table)

@@ -30,6 +30,20 @@ def as_pandas(frame: Any) -> pd.DataFrame:
     return frame
 
 
+def matched(wanted: list[Any], names: list[Any], labels: list[Any], owner: str) -> list[Any]:
+    """For each of the `wanted` among the column `names`, its counterpart among another frame's `labels`.
+
+    2020 matches "2020". Columns are matched by position only if one side has pandas's default names, 0, 1, 2 and so on.
+    """
+    found = {str(label): label for label in labels}
+    if not (absent := [name for name in wanted if str(name) not in found]):
+        exact = set(labels)
+        return [name if name in exact else found[str(name)] for name in wanted]
+    if len(labels) == len(names) and list(range(len(names))) in (labels, names):
+        return list(map(dict(zip(names, labels, strict=True)).get, wanted))
+    raise ValueError(f"{owner} lacks the columns {absent}. It has {labels[:20]}.")
+
+
 def check_kinds(kinds: Mapping[Any, Kind]) -> dict[Any, Kind]:
     is_pairs = isinstance(kinds, list) and all(isinstance(pair, list) for pair in kinds)  # as a config holds them
     if not (is_pairs or isinstance(kinds, Mapping)) or not all(kind in KINDS for kind in dict(kinds).values()):
@@ -46,29 +60,12 @@ class Schema(settings.Component):
     polars: bool = False
 
     @classmethod
-    def of(cls, given: Any, kinds: Mapping[Any, Kind] | None = None, finds_ids: bool = False) -> "Schema":
-        """`kinds` overrides what the cells show. Among plain numbers, identifiers are sought only if `finds_ids`."""
-        frame, kinds = as_pandas(given), kinds or {}
-        if unknown := [name for name in kinds if name not in frame]:
-            raise ValueError(f"`columns` names {unknown}, which the frame lacks. It has {list(frame)}.")
-        finds_ids = finds_ids or any(dtype.kind not in "biuf" for dtype in frame.dtypes)
-        schema = cls(tuple(Column.of(frame[name], kinds.get(name), finds_ids) for name in frame), _is_polars(given))
-        if not schema.used:
-            raise ValueError(
-                f"There is nothing to learn from: each of the columns {list(frame)[:10]} is empty, an identifier or "
-                'free text. To use one all the same, pass `columns={name: "category"}` or "number".'
-            )
-        if left_out := [one.name for one in schema.columns if one.kind == "ignored" and one.name not in kinds]:
-            _log.warning("The columns %s are empty, identifiers or free text, and are left out.", left_out)
-        return schema
-
-    @classmethod
     def of_numbers(cls, given: Any) -> "Schema":
-        """For a frame that is given to a model of arrays."""
+        """A schema that reads every column as a number, for a frame that is given to a model of arrays."""
         return cls(tuple(Column(name, "number", bounds=(-np.inf, np.inf)) for name in given.columns), _is_polars(given))
 
     def of_stream(self) -> "Schema":
-        """For all batches, where this is the first one's."""
+        """The schema of a whole stream, given that this is its first batch's."""
         for one in self.columns:
             if one.kind == "ignored" or (one.classes and not one.is_plain and one.dtype != "category"):
                 raise ValueError(
@@ -94,15 +91,13 @@ class Schema(settings.Component):
         return all(column.is_plain for column in self.used)
 
     def labels_in(self, frame: Any) -> list[Any]:
-        """The frame's names for the used columns: the same or, if either side has only numbers for names, by place."""
-        labels, own = list(frame.columns), [column.name for column in self.columns]
-        by_name = {label if isinstance(label, int) else str(label): label for label in labels}
-        absent = [name for name in self.names if name not in by_name]
-        if not absent:
-            return [by_name[name] for name in self.names]
-        if len(labels) == len(own) and any(not any(isinstance(one, str) for one in side) for side in (labels, own)):
-            return [label for label, column in zip(labels, self.columns, strict=True) if column.kind != "ignored"]
-        raise ValueError(f"The frame lacks the columns {absent}, which the model was trained with.")
+        """The frame's own labels for the used columns."""
+        return matched(self.names, [column.name for column in self.columns], list(frame.columns), "The frame")
+
+    def widened(self, lows: np.ndarray, highs: np.ndarray) -> "Schema":
+        """With bounds that also take in this range of each feature."""
+        wider = {one.name: one.widened(*ends) for one, *ends in zip(self.used, lows, highs, strict=True)}
+        return dataclasses.replace(self, columns=tuple(wider.get(one.name, one) for one in self.columns))
 
     def encode(self, given: Any, unseen: float = np.nan) -> np.ndarray:
         """A feature for each used column. A gap is NaN, and a class that training did not see is `unseen`."""

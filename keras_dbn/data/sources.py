@@ -13,9 +13,9 @@ import scipy.sparse
 
 from keras_dbn import settings
 from keras_dbn.data import checks, rows, sparse
-from keras_dbn.data.layout import Layout, find_origin
+from keras_dbn.data.adapter import Adapter, find_origin
 from keras_dbn.data.rows import Chunk, Rows
-from keras_dbn.data.schema import Schema, as_pandas, is_frame
+from keras_dbn.data.schema import Schema, as_pandas, is_frame, matched
 
 _FEATURE_KEYS = ("image", "features", "x")
 _INFINITE_CARDINALITY = -1
@@ -31,16 +31,14 @@ class Reader:
     """Turns the user's data into `Rows` for one model."""
 
     dtype: str
-    layout: Layout | None = None
-    """The model's, if it is built. Its shape also settles whether a dataset is batched."""
+    adapter: Adapter = dataclasses.field(default_factory=Adapter)
+    """The model's. Its shape, if it has one, also settles whether a dataset is batched."""
     takes_targets: bool = False
     """Whether a `y` as wide as `x` is the reconstruction target. Any other `y` is labels, and unused."""
     finds_origin: bool = False
     """Whether the model can take on an origin that the data suggests."""
     find_schema: Callable[[Any], Schema] | None = None
     """For a frame, if the model has no schema and can take one on."""
-    absent: float = 0.0
-    """What a sparse matrix means where it stores nothing."""
     most_dense_bytes: int = 2**27
     """A sparse matrix up to this size is made dense once, so that training need not wait for the host."""
 
@@ -57,13 +55,13 @@ class Reader:
         if stored := self._for_stored(x, observed):
             return stored._from_arrays(x, y, weight, None, True)
         x, observed = with_gaps(x, observed)
-        missing = observed is not None
+        has_gaps = observed is not None
         if isinstance(observed, str):
             if observed != "nan":
                 raise ValueError(f'`observed` must be a mask, "nan" or "stored". Received: observed={observed!r}')
             observed = None
         if not is_stream(x):
-            return self._from_arrays(x, y, weight, observed, missing)
+            return self._from_arrays(x, y, weight, observed, has_gaps)
         if y is not None or weight is not None or observed is not None:
             raise ValueError(
                 "A dataset must bring its own targets, weights and gaps: yield `(x, y, sample_weight)`, "
@@ -76,41 +74,38 @@ class Reader:
             )
         stream = self._from_tf_data(x) if hasattr(x, "element_spec") else self._from_batches(_opener(x))
         endless = stream.endless or (isinstance(x, keras.utils.PyDataset) and x.num_batches is None)
-        return dataclasses.replace(stream, missing=missing or stream.missing, endless=endless)
+        return dataclasses.replace(stream, has_gaps=has_gaps or stream.has_gaps, endless=endless)
 
     def _for_stored(self, x: Any, observed: Any) -> "Reader | None":
         """The reader for a sparse matrix in which only the stored entries are known."""
         is_asked, is_sparse = isinstance(observed, str) and observed == "stored", scipy.sparse.issparse(x)
         if is_asked and not is_sparse:
             raise ValueError('`observed="stored"` needs a SciPy sparse matrix. In an array, mark the gaps with NaN.')
-        if not (
-            is_asked or (is_sparse and math.isnan(self.absent) and (observed is None or isinstance(observed, str)))
-        ):
+        if not (is_asked or (is_sparse and self.adapter.only_stored and isinstance(observed, str | None))):
             return None
         sparse.check_stored(x)
-        return dataclasses.replace(self, absent=math.nan)
+        return dataclasses.replace(self, adapter=dataclasses.replace(self.adapter, absent=math.nan))
 
-    def read_packed(self, data: Any, missing: bool = False) -> Rows:
+    def read_packed(self, data: Any, has_gaps: bool = False) -> Rows:
         """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
         x, y, weight = _unpack(data)
-        return self.read(x, y, weight, "nan" if missing else None)
+        return self.read(x, y, weight, "nan" if has_gaps else None)
 
     def read_split(self, data: tuple[Any, ...], validation: Any, split: float) -> tuple[Rows, Rows | None]:
         """Training and validation rows from `(x, y, sample_weight, observed)`. A split takes the last rows."""
         x, y, weight, observed = data
-        if (stored := self._for_stored(x, observed)) and not math.isnan(self.absent):
+        if (stored := self._for_stored(x, observed)) and not self.adapter.only_stored:
             return stored.read_split(data, validation, split)
         if validation is not None or not split:
             training = self.read(*data)
-            return training, None if validation is None else self._like(training).read_packed(
-                validation, training.missing
-            )
+            reader = dataclasses.replace(self, adapter=training.adapter, finds_origin=False, find_schema=None)
+            return training, None if validation is None else reader.read_packed(validation, training.has_gaps)
         if is_stream(x):
             raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
         given, observed = with_gaps(x, observed)
-        x, layout = self._array(given, observed)
-        y, observed = layout.arranged_if_alike(y), "nan" if is_frame(given) and np.isnan(x).any() else observed
-        reader = dataclasses.replace(self, layout=layout, finds_origin=False)
+        x, adapter = self._array(given, observed)
+        y, observed = adapter.arranged_if_alike(y), "nan" if is_frame(given) and np.isnan(x).any() else observed
+        reader = dataclasses.replace(self, adapter=adapter, finds_origin=False)
         cut = math.floor(x.shape[0] * (1 - settings.check_between("validation_split", split, 0, 1)))
         if not 0 < cut < x.shape[0]:
             raise ValueError(f"`validation_split={split}` of {x.shape[0]} rows leaves one side empty.")
@@ -124,12 +119,9 @@ class Reader:
         )
         return training, held_out
 
-    def _like(self, training: Rows) -> "Reader":
-        return dataclasses.replace(self, layout=training.layout, finds_origin=False, find_schema=None)
-
-    def _array(self, given: Any, observed: Any = None) -> tuple[Any, Layout]:
-        """The values in the model's column order, and the layout to read them by."""
-        known = self.layout or Layout(())
+    def _array(self, given: Any, observed: Any = None) -> tuple[Any, Adapter]:
+        """The values in the model's column order, and the adapter to read them by."""
+        known = self.adapter
         if is_frame(given) and self.find_schema and not known.schema:
             checks.check_has_rows(given.shape)
             known = dataclasses.replace(known, schema=self.find_schema(given))
@@ -139,7 +131,7 @@ class Reader:
             is_mask = observed is not None and not isinstance(observed, str)
             origin = find_origin(x, self.dtype, checks.as_mask(observed, x.shape) if is_mask else None)
         fits = origin is None or origin.size == math.prod(x.shape[1:])  # if not, the width check will say so
-        return x, Layout(x.shape[1:], known.schema, origin if fits else None, math.isnan(self.absent))
+        return x, Adapter(x.shape[1:], known.schema, origin if fits else None, known.absent)
 
     def _targets(self, x: Any, y: Any) -> Any:
         if y is None or y is x or not self.takes_targets or isinstance(y, Mapping):
@@ -154,31 +146,31 @@ class Reader:
         checks.check_not_labels(x, y)
         return y
 
-    def _flat(self, x: Any, layout: Layout) -> np.ndarray:
-        x = (
-            x
-            if isinstance(x, np.ndarray)
-            else sparse.dense(x, self.absent, self.dtype if layout.origin is None else "float64")
-        )
+    def _flat(self, x: Any, adapter: Adapter) -> np.ndarray:
+        if not isinstance(x, np.ndarray):
+            x = sparse.dense(x, adapter.absent, self.dtype if adapter.origin is None else "float64")
         x = x.reshape(len(x), math.prod(x.shape[1:]))
-        if layout.origin is None and x.dtype == self.dtype:
+        if adapter.origin is None and x.dtype == self.dtype:
             return np.ascontiguousarray(x)
         with np.errstate(over="ignore"):  # the value checks report it
-            return np.asarray(x if layout.origin is None else x - layout.origin.astype("float64"), self.dtype, "C")
+            return np.asarray(x if adapter.origin is None else x - adapter.origin.astype("float64"), self.dtype, "C")
 
-    def _chunk(self, layout: Layout, x: Any, y: Any, weight: np.ndarray | None) -> Chunk:
-        weight = np.ones(x.shape[0], self.dtype) if weight is None else weight.astype(self.dtype)
-        return Chunk(self._flat(x, layout), None if y is None else self._flat(y, layout), weight)
+    def _chunk(self, adapter: Adapter, x: Any, y: Any, weight: np.ndarray | None) -> Chunk:
+        target = None if y is None else self._flat(y, adapter)
+        return Chunk(self._flat(x, adapter), target, self._weights(weight, x.shape[0]))
 
-    def _from_arrays(self, given: Any, y: Any, weight: Any, observed: Any, missing: bool) -> Rows:
-        x, layout = self._array(given, observed)
-        y = None if y is given else self._targets(x, layout.arranged_if_alike(y))
+    def _weights(self, weight: np.ndarray | None, count: int) -> np.ndarray:
+        return np.ones(count, self.dtype) if weight is None else weight.astype(self.dtype)
+
+    def _from_arrays(self, given: Any, y: Any, weight: Any, observed: Any, has_gaps: bool) -> Rows:
+        x, adapter = self._array(given, observed)
+        y = None if y is given else self._targets(x, adapter.arranged_if_alike(y))
         weight = None if weight is None else checks.as_weights(weight, x.shape[0])
         mask = None if observed is None else checks.as_mask(observed, x.shape)
-        missing = missing or (is_frame(given) and bool(np.isnan(x).any()))
+        has_gaps = has_gaps or (is_frame(given) and bool(np.isnan(x).any()))
 
         def select(index: slice | np.ndarray) -> Chunk:
-            chunk = self._chunk(layout, *(None if one is None else one[index] for one in (x, y, weight)))
+            chunk = self._chunk(adapter, *(None if one is None else one[index] for one in (x, y, weight)))
             if mask is None:
                 return chunk
             known = mask[index].reshape(chunk.x.shape)
@@ -186,14 +178,12 @@ class Reader:
             return chunk._replace(x=np.where(known, chunk.x, np.nan))
 
         size, most = math.prod(x.shape) * np.dtype(self.dtype).itemsize, rows.RESIDENT_BYTES
-        others: dict[str, Any] = {"missing": missing, "layout": layout}
+        others: dict[str, Any] = {"has_gaps": has_gaps, "adapter": adapter}
         if scipy.sparse.issparse(x):
             most = self.most_dense_bytes
-            is_as_stored = y is None and mask is None and layout.origin is None and not np.isnan(x.data).any()
-            if is_as_stored and missing == math.isnan(self.absent):
-                others["sparse"] = Chunk(
-                    x, None, np.ones(x.shape[0], self.dtype) if weight is None else weight.astype(self.dtype)
-                )
+            is_as_stored = y is None and mask is None and adapter.origin is None and not np.isnan(x.data).any()
+            if is_as_stored and has_gaps == self.adapter.only_stored:
+                others["sparse"] = Chunk(x, None, self._weights(weight, x.shape[0]))
         if size <= most and not isinstance(x, np.memmap):
             return Rows.from_table(select(slice(None)), x.shape[1:], **others)
         return Rows.seekable(x.shape[1:], x.shape[0], select, **others)
@@ -207,25 +197,25 @@ class Reader:
         if first is None:
             raise ValueError("The dataset is empty. Pass one that yields at least one batch of rows.")
         given = _unpack_batch(first)[0]
-        first, layout = self._array(given)
+        first, adapter = self._array(given)
         batch_shape = first.shape
-        if layout.schema and not (self.layout and self.layout.schema):
-            layout = dataclasses.replace(layout, schema=layout.schema.of_stream())
+        if adapter.schema and not self.adapter.schema:
+            adapter = dataclasses.replace(adapter, schema=adapter.schema.of_stream())
 
         def convert(batch: Any) -> Chunk:
             x, y, weight = _unpack_batch(batch)
-            x = checks.as_array(layout.arranged(x))
+            x = checks.as_array(adapter.arranged(x))
             checks.check_width(x.shape[1:], batch_shape[1:], "the dataset's first batch")
             weight = None if weight is None else checks.as_weights(weight, x.shape[0])
-            chunk = self._chunk(layout, x, self._targets(x, layout.arranged_if_alike(y)), weight)
+            chunk = self._chunk(adapter, x, self._targets(x, adapter.arranged_if_alike(y)), weight)
             return chunk if fresh else chunk.map(np.copy)
 
         return Rows(
             batch_shape[1:],
             lambda size, _: rows.rechunk(map(convert, open_batches(size)), size),
             batch_size=batch_shape[0],
-            missing=is_frame(given) or (scipy.sparse.issparse(given) and math.isnan(self.absent)),
-            layout=layout,
+            has_gaps=is_frame(given) or (scipy.sparse.issparse(given) and self.adapter.only_stored),
+            adapter=adapter,
         )
 
     def _from_tf_data(self, dataset: Any) -> Rows:
@@ -257,8 +247,8 @@ class Reader:
         leading = [leaf.shape[:1] for leaf in keras.tree.flatten(spec) if hasattr(leaf, "shape")]
         if any(size != shape[:1] for size in leading):
             return False
-        if self.layout is not None:
-            return shape[1:].num_elements() in (None, math.prod(self.layout.shape))
+        if self.adapter.shape:
+            return shape[1:].num_elements() in (None, math.prod(self.adapter.shape))
         if any(len(getattr(leaf, "shape", ())) == 1 for leaf in keras.tree.flatten(spec)):
             return True  # a label for each row
         raise ValueError(
@@ -272,8 +262,9 @@ def with_gaps(x: Any, observed: Any) -> tuple[Any, Any]:
     if not is_frame(x) or observed is None or isinstance(observed, str):
         return x, observed
     frame = as_pandas(x)
-    if is_frame(observed) and set(frame) <= set(observed.columns):
-        observed = observed[list(frame)]
+    if is_frame(observed):
+        observed = as_pandas(observed)
+        observed = observed[matched(list(frame), list(frame), list(observed), "`observed`")]
     return frame.where(checks.as_mask(observed, frame.shape)), "nan"
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from keras_dbn import settings
-from keras_dbn.data.schema import Schema
+from keras_dbn.planning.columns import find_schema
 
 _ALPHABETS = {"protein": "-ACDEFGHIKLMNPQRSTVWY", "rna": "-ACGU", "dna": "-ACGT"}
 _NO_LOWER_CASE = str.maketrans("", "", string.ascii_lowercase + ".")
@@ -78,7 +78,7 @@ def sequence_weights(sequences: Any, identity: float = 0.8) -> np.ndarray:
     Every pair is compared, so the time grows with the square of the number of rows.
     """
     settings.check_between("identity", identity, 0, 1 + 1e-9)
-    codes = Schema.of(sequences, dict.fromkeys(sequences.columns, "category")).encode(sequences)
+    codes = find_schema(sequences, dict.fromkeys(sequences.columns, "category")).encode(sequences)
     (count, sites), codes = codes.shape, np.nan_to_num(codes + 1).astype(int)
     places = codes + np.arange(sites) * (codes.max() + 1)
     marks = scipy.sparse.csr_array((np.ones(codes.size, "float32"), places.ravel(), np.arange(count + 1) * sites))

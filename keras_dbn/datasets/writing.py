@@ -1,22 +1,11 @@
 """Writes tables whole, and so that a spreadsheet shows their text as text."""
 
-import contextlib
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
 from keras_dbn.datasets.tables import FORMULA, Sheet
-
-
-@contextlib.contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if nothing fails."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        yield Path(scratch, path.name)
-        Path(scratch, path.name).replace(path)
+from keras_dbn.saving.files import staged
 
 
 def _text(values: pd.Series, decimal: str) -> pd.Series:
@@ -28,6 +17,7 @@ def _text(values: pd.Series, decimal: str) -> pd.Series:
 
 def write_table(frame: pd.DataFrame, path: Path, like: Sheet, keeps_rows: bool = True) -> None:
     """In the form of the sheet `like`. If it `keeps_rows`, that sheet's cells keep their spelling, gaps apart."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".parquet":
         with staged(path) as scratch:
             frame.to_parquet(scratch)

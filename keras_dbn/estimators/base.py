@@ -8,16 +8,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from keras_dbn.core import inference
 from keras_dbn.data.schema import as_pandas, is_frame
+from keras_dbn.models.base import Model
 
 _BATCH_ROWS = 256
 
 
-def in_even_batches(model: Any, x: Any, part: str) -> np.ndarray:
+def in_even_batches(model: Model, x: Any, part: str) -> np.ndarray:
     """A result in float64, in which not even rounding depends on how many rows come along."""
     order = np.arange(len(x) + -len(x) % _BATCH_ROWS) % max(len(x), 1)
     padded = as_pandas(x).iloc[order] if is_frame(x) else x[order]
-    return model._inference.predict(padded, part, _BATCH_ROWS)[: len(x)].astype("float64")
+    return inference.predict(model.network, padded, part, _BATCH_ROWS)[: len(x)].astype("float64")
 
 
 class Estimator(BaseEstimator):

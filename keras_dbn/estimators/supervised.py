@@ -1,5 +1,6 @@
 """Networks that pretrain without labels, and are then fine-tuned on them."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -15,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from keras_dbn.data.schema import as_pandas
 from keras_dbn.estimators.base import TableEstimator, in_even_batches
-from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
 
 _BATCH, _RATE, _DROPOUT = 128, 3e-3, 0.1
@@ -24,19 +25,15 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_HELD_OUT = 0.1, 5000, 50
 _MOST_HEAD_ROWS = 10_000
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class _Network(TableEstimator):
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (128,),
-        *,
-        pretrain_epochs: int | str = "auto",
-        epochs: int | str = "auto",
-        columns: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.hidden_layer_sizes, self.pretrain_epochs, self.epochs = hidden_layer_sizes, pretrain_epochs, epochs
-        self.columns, self.verbose, self.random_state = columns, verbose, random_state
+    hidden_layer_sizes: Sequence[int] = (128,)
+    _: dataclasses.KW_ONLY
+    pretrain_epochs: int | str = "auto"
+    epochs: int | str = "auto"
+    columns: Any = None
+    verbose: int = 0
+    random_state: Any = None
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         """As the loss takes them."""

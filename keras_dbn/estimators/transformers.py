@@ -1,5 +1,6 @@
 """Stand-ins for `BernoulliRBM` and `PCA`."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from keras_dbn.backend import backend
 from keras_dbn.data import checks
 from keras_dbn.data.schema import is_frame
 from keras_dbn.estimators.base import Estimator
-from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models.rbm import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
 
 _EARLY_VALUES, _EARLY_BATCHES = 2**22, 2048
@@ -53,6 +54,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         return tags
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class RBMTransformer(_Transformer):
     """Stands in for `sklearn.neural_network.BernoulliRBM`. The fitted `RBMLayer` is `model_`.
 
@@ -65,21 +67,15 @@ class RBMTransformer(_Transformer):
         sampler: As in `RBMLayer`. "cd" gives better features; "pcd", scikit-learn's, gives better samples.
     """
 
-    def __init__(
-        self,
-        n_components: int = 256,
-        *,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        n_iter: int | str = 10,
-        visible: Any = "auto",
-        sampler: Any = "cd",
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.learning_rate, self.batch_size = n_components, learning_rate, batch_size
-        self.n_iter, self.visible, self.sampler = n_iter, visible, sampler
-        self.verbose, self.random_state = verbose, random_state
+    n_components: int = 256
+    _: dataclasses.KW_ONLY
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    n_iter: int | str = 10
+    visible: Any = "auto"
+    sampler: Any = "cd"
+    verbose: int = 0
+    random_state: Any = None
 
     def _new_model(self, seed: int) -> RBMLayer:
         model = RBMLayer(self.n_components, self.visible, sampler=self.sampler, seed=seed)
@@ -141,7 +137,7 @@ class RBMTransformer(_Transformer):
 
     def _fields(self) -> tuple[np.ndarray, np.ndarray]:
         """The kernel and hidden bias for input in its own units."""
-        machine, origin = self.model_._machine(), self.model_._layout().origin
+        machine, origin = self.model_.level_weights().machine(), self.model_.network.adapter.origin
         kernel, bias = (backend.to_numpy(weight).astype("float64") for weight in (machine.kernel, machine.hidden_bias))
         if (scale := machine.visible.scale()) is None:
             return kernel, bias
@@ -165,6 +161,7 @@ class RBMTransformer(_Transformer):
         return backend.to_numpy(self.model_.visible_bias)
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class AutoencoderTransformer(_Transformer):
     """Stands in for `sklearn.decomposition.PCA`. The fitted `UnrolledAutoencoder` is `model_`.
 
@@ -176,22 +173,16 @@ class AutoencoderTransformer(_Transformer):
         visible: A unit type. "auto" is as in `RBMLayer`.
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        hidden_layer_sizes: Sequence[int] = (256, 64),
-        pretrain_epochs: int | str = 10,
-        epochs: int | str = 50,
-        batch_size: int | None = None,
-        tied: bool = True,
-        visible: Any = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.hidden_layer_sizes = n_components, hidden_layer_sizes
-        self.pretrain_epochs, self.epochs, self.batch_size = pretrain_epochs, epochs, batch_size
-        self.tied, self.visible, self.verbose, self.random_state = tied, visible, verbose, random_state
+    n_components: int = 2
+    _: dataclasses.KW_ONLY
+    hidden_layer_sizes: Sequence[int] = (256, 64)
+    pretrain_epochs: int | str = 10
+    epochs: int | str = 50
+    batch_size: int | None = None
+    tied: bool = True
+    visible: Any = "auto"
+    verbose: int = 0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Pretrains and fine-tunes a new model."""

@@ -1,20 +1,22 @@
 """Filling gaps and finding outliers."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
 
 from keras_dbn import settings
-from keras_dbn.data.schema import Schema, is_frame
+from keras_dbn.data.schema import is_frame
 from keras_dbn.estimators.base import TableEstimator, in_even_batches
-from keras_dbn.layers.rbm import RBMLayer
+from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.planning.columns import find_schema
 from keras_dbn.samplers import Masked
-from keras_dbn.units import Table
 
 _GAUSSIAN_STEPS = 8
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     """Stands in for `sklearn.impute.IterativeImputer`, and takes mixed frames. The fitted `RBMLayer` is `model_`.
 
@@ -27,17 +29,12 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         columns: The kinds of any columns, as in `RBMLayer`.
     """
 
-    def __init__(
-        self,
-        n_components: int = 128,
-        *,
-        epochs: int | str = "auto",
-        columns: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.epochs, self.columns = n_components, epochs, columns
-        self.verbose, self.random_state = verbose, random_state
+    n_components: int = 128
+    _: dataclasses.KW_ONLY
+    epochs: int | str = "auto"
+    columns: Any = None
+    verbose: int = 0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learns from the cells that are there."""
@@ -45,7 +42,8 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         model = RBMLayer(self.n_components, sampler="masked", columns=self._kinds(X), seed=self._seed())
         model.fit(frame, epochs=self.epochs, verbose=self._verbosity)
         self.model_, self.gaussian_model_ = model, None
-        if isinstance(model.visible, Table) and all(column.kind == "number" for column in model.schema.used):
+        has_knots = model.visible.generates and not model.visible.one_unit_per_feature
+        if has_knots and all(column.kind == "number" for column in model.schema.used):
             partner = RBMLayer(self.n_components, "gaussian", sampler=Masked(_GAUSSIAN_STEPS), seed=self._seed())
             partner.fit(model.schema.encode(frame), observed="nan", epochs=self.epochs, verbose=self._verbosity)
             self.gaussian_model_ = partner
@@ -63,6 +61,7 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         return filled if is_frame(X) else filled.to_numpy()
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class RBMOutlierDetector(OutlierMixin, TableEstimator):
     """Stands in for `sklearn.ensemble.IsolationForest`, and takes mixed frames. The fitted `RBMLayer` is `model_`.
 
@@ -73,24 +72,19 @@ class RBMOutlierDetector(OutlierMixin, TableEstimator):
         columns: The kinds of any columns, as in `RBMLayer`.
     """
 
-    def __init__(
-        self,
-        n_components: int = 100,
-        *,
-        contamination: float = 0.1,
-        epochs: int | str = "auto",
-        columns: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.contamination, self.epochs = n_components, contamination, epochs
-        self.columns, self.verbose, self.random_state = columns, verbose, random_state
+    n_components: int = 100
+    _: dataclasses.KW_ONLY
+    contamination: float = 0.1
+    epochs: int | str = "auto"
+    columns: Any = None
+    verbose: int = 0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learns what is usual, from rows that may include outliers."""
         share = settings.check_between("contamination", self.contamination, 0, 1)
         frame = self._frame(X, reset=True)
-        schema = Schema.of(frame, self._kinds(X), finds_ids=True)
+        schema = find_schema(frame, self._kinds(X), finds_ids=True)
         # Where they suffice, Gaussian units find outliers better than knots do.
         is_real = schema.is_plain and not all(column.bounds == (0, 1) for column in schema.used)
         model = RBMLayer(self.n_components, "gaussian" if is_real else "auto", schema=schema, seed=self._seed())

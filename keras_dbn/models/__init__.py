@@ -1,1 +1,1 @@
-"""Models made of a stack of layers."""
+"""The public classes: layers that pretrain, and models made of them."""

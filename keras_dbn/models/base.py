@@ -1,29 +1,38 @@
 """The base of every public model: Keras's interface, handed on to collaborators."""
 
+import dataclasses
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 
 from keras_dbn import corruption as corruptions
-from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.data.rows import Rows
+from keras_dbn.backend import Tensor, noise
+from keras_dbn.backend.programs import ProgramCache
+from keras_dbn.core import inference
+from keras_dbn.core.network import Network, Wiring
+from keras_dbn.data.checks import check_width
 from keras_dbn.data.schema import Schema
-from keras_dbn.data.survey import Survey
-from keras_dbn.machine import Stack, outside_gaps
-from keras_dbn.models import files
-from keras_dbn.models.inference import Inference
+from keras_dbn.data.sources import Reader
+from keras_dbn.models import fitting
+from keras_dbn.models import steps as single_steps
+from keras_dbn.models.level import Level
+from keras_dbn.planning.inputs import Family, FitSettings, ModelSettings
+from keras_dbn.planning.record import Plan
+from keras_dbn.planning.training import default_optimizer
+from keras_dbn.rules.base import Rule
+from keras_dbn.saving import export, files
 from keras_dbn.settings import Setting, check_count, optional
-from keras_dbn.training import fitting, intake
-from keras_dbn.training.rule import Rule
-from keras_dbn.training.runner import Logs
+from keras_dbn.training import epochs as epoch_loops
+from keras_dbn.training.state import as_array, from_array
+from keras_dbn.training.trainable import Logs
 from keras_dbn.training.trainer import Trainer
 from keras_dbn.units import Units
 
-_VALUES_AT_ONCE = 2**24
+_TRAINING_STATE = "training_state"
 
 
 class Model(keras.Model):
@@ -35,90 +44,78 @@ class Model(keras.Model):
     activity_regularizer: Any = Setting(keras.regularizers.get)
     optimizer: Any
 
+    _family: ClassVar[Family]
     _default_part: ClassVar[str] = "encode"
     _default_measures: ClassVar[tuple[str, ...]] = ("loss",)
-    _largest_default_batch: ClassVar[int] = 100
-    _first_round_updates: ClassVar[int] = 1000
 
     def __init__(self, seed: int | None = None, centered: bool = True, corruption: Any = None, **kwargs: Any) -> None:
         # Only matrix products are rounded to the compute type; raw input must keep its precision.
         super().__init__(**(kwargs | {"autocast": False}))
         self.optimizer = None
         self.seed, self.centered, self.corruption = seed, centered, corruption
-        self._replicas, self._trainer, self._inference = backend.replicas(), Trainer(self), Inference(self)
-        self._examples: np.ndarray | None = None  # of the latest training data, for callbacks to draw
+        self.plan: Plan | None = None
+        """What the first `fit` chose, and why."""
+        self.trainer, self._programs = Trainer(self, self._default_measures), ProgramCache()
 
     # What a subclass defines.
 
-    def _levels(self) -> Sequence[Any]:
-        """The `Level`s, from the input upwards."""
+    def _levels(self) -> Sequence[Level]:
+        """From the input upwards."""
         raise NotImplementedError
 
-    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule:
-        """From the current settings. Raises if they, or these arguments of `compile`, do not go together."""
+    def _rule(self) -> Rule:
+        """How it learns, from its current settings."""
         raise NotImplementedError
 
-    def _peak_rate(self) -> float:
-        return 0.01
+    def _wiring(self) -> Wiring:
+        first = self._levels()[0]
+        return self._rule().wiring(first.visible, first.hidden)
 
-    def _optimizer_settings(self) -> dict[str, Any]:
-        """The other arguments of the default `DecayingAdam`."""
-        raise NotImplementedError
+    # The model as plain values, for the rest of the package.
 
-    def _computations(self) -> dict[str, Callable[[Stack, Tensor], Tensor]]:
-        """What `part` may name."""
-        own = {name: getattr(Stack, name) for name in ("encode", "decode", "reconstruct", "reconstruction_error")}
+    @property
+    def network(self) -> Network:
+        """Its variables, and how they are wired."""
+        self._require_built()
+        first, levels = self._levels()[0], tuple(level.level_weights() for level in self._levels())
+        absent = math.nan if first.only_stored else first.visible.absent
+        return Network(self.name, levels, self._wiring(), first.schema, absent, self._programs)
 
-        def by_column(stack: Stack, x: Tensor) -> Tensor:
-            return outside_gaps(x, self._anomalies(stack, x))
+    def learning_rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule:
+        """Its rule, with these arguments of `compile`. Raises if they and the settings do not go together."""
+        rule, first = dataclasses.replace(self._rule(), measures=measures, loss=loss), self._levels()[0]
+        rule.check(first.visible, first.hidden, self.trainer.replicas.count)
+        return rule
 
-        return own | {
-            "impute": Stack.impute,
-            "anomaly_score": lambda stack, x: keras.ops.sum(by_column(stack, x), axis=1),
-            "anomaly_by_column": by_column,
-        }
-
-    def _filling_steps(self) -> int:
-        return self._levels()[0].visible.filling_steps
-
-    def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
-        return stack.error_anomalies(x)
-
-    def _before_first_update(self, survey: Survey, searches: bool) -> None:
-        """A chance to suit training to the data."""
-
-    def _guards(self, survey: Survey) -> list[Any]:
-        """Objects whose `look` runs between epochs, and whose `finish` runs at the end of `fit`."""
-        return []
-
-    def _held_out_score(self, rows: Rows) -> float:
-        """What `epochs="auto"` maximises."""
-        return -fitting.evaluate(self, rows, None, None, 0, None)["loss"]
-
-    def _least_gain(self, score: float) -> float:
-        """The rise in that score that is worth a longer round."""
-        return 0.003 * abs(score)
-
-    def _competes_with_pca(self, survey: Survey) -> bool:
-        return False
-
-    def _fall_back(self, survey: Survey, held_out: Rows) -> bool:
-        """Becomes PCA if that does as well on these rows, and says whether it has."""
-        return False
-
-    def _stack(self) -> Stack:
-        return Stack([level._machine() for level in self._levels()])
-
-    def _row_values(self) -> int:
-        return max(level._coupling.row_values for level in self._levels())
-
-    def _rows_at_once(self, wanted: int) -> int:
-        """Up to `wanted`, within a bound on memory."""
-        return min(wanted, max(1, _VALUES_AT_ONCE // self._row_values()))
+    def plan_settings(self) -> ModelSettings:
+        """All of it that a plan depends on."""
+        first, trainer = self._levels()[0], self.trainer
+        is_default = self.optimizer is not None and trainer.has_default_optimizer()
+        return ModelSettings(
+            self._family,
+            self.learning_rule(loss=trainer.options.get("loss") if self.optimizer else None),
+            first.visible,
+            first.hidden,
+            tuple(
+                one.level_weights().coupling if one.built else one.coupling.sized((), units=one.units)
+                for one in self._levels()
+            ),
+            first.place,
+            own_units=first.input_units if first.built else None,
+            is_new=fitting.is_new(first),
+            is_trained=trainer.is_trained,
+            is_frozen=not first.trainable,
+            own_optimizer=None if is_default or self.optimizer is None else type(self.optimizer).__name__,
+            own_rate=trainer.own_rate() if is_default else None,
+        )
 
     def _require_built(self) -> None:
         if not self.built:
             raise ValueError(f"`{self.name}` has no weights yet. Call `fit` or `build` first.")
+
+    def __dir__(self) -> Sequence[str]:
+        # Keras reads every attribute when it saves, and follows those that lead to layers.
+        return [name for name in super().__dir__() if name not in ("network", "encoder", "decoder")]
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -128,7 +125,7 @@ class Model(keras.Model):
     @property
     def code_shape(self) -> tuple[int, ...]:
         """The shape of one code, once the model is built."""
-        return self._levels()[-1].code_shape
+        return self.network.code_shape
 
     @property
     def code_width(self) -> int:
@@ -159,13 +156,12 @@ class Model(keras.Model):
         self,
         optimizer: Any = "auto",
         loss: Any = None,
+        loss_weights: None = None,
         metrics: Any = None,
+        weighted_metrics: Any = None,
         run_eagerly: bool = False,
         steps_per_execution: int | str = "auto",
         jit_compile: bool | str = "auto",
-        *,
-        weighted_metrics: Any = None,
-        loss_weights: None = None,
         auto_scale_loss: bool = True,
     ) -> None:
         """As in Keras, with a default for everything. `fit` calls it if you have not.
@@ -183,8 +179,9 @@ class Model(keras.Model):
         """
         if loss_weights is not None:
             raise ValueError("There is one loss, so there are no `loss_weights`. Scale the learning rate instead.")
-        self._trainer.compile(
+        self.trainer.compile(
             optimizer,
+            default_optimizer(self.plan_settings()),
             loss=loss,
             metrics=keras.tree.flatten([metrics or [], weighted_metrics or []]) or None,
             run_eagerly=run_eagerly,
@@ -195,20 +192,20 @@ class Model(keras.Model):
     def uncompile(self) -> None:
         """Drops the optimizer and its slots, which would otherwise be saved with any model that holds this one."""
         self.compiled, self.optimizer = False, None
-        self._trainer.forget_programs()
+        self.trainer.forget_runner()
 
     @property
     def metrics(self) -> list[keras.Metric]:
         others = [metric for metric in super().metrics if metric.name != "loss"]
-        return [*self._trainer.measures.values(), *others] if self.compiled else []
+        return [*self.trainer.measures.values(), *others] if self.compiled else []
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         """One update on `(x, y, sample_weight)` or `x`, in place on every backend. Returns the metrics so far."""
-        return self._trainer.train_step(data)
+        return single_steps.run(self, self._levels(), data, training=True)
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         """Adds one batch to the metrics, without corruption or learning."""
-        return self._trainer.test_step(data)
+        return single_steps.run(self, self._levels(), data, training=False)
 
     def fit(
         self,
@@ -221,6 +218,7 @@ class Model(keras.Model):
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
+        class_weight: None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
@@ -228,9 +226,8 @@ class Model(keras.Model):
         validation_batch_size: int | None = None,
         validation_freq: int | list[int] = 1,
         observed: Any = None,
-        class_weight: None = None,
     ) -> keras.callbacks.History:
-        """As in Keras, but no `y` is needed, here or in `validation_data`.
+        """As in Keras, but no `y` is needed, here or in `validation_data`. Prints its `plan` unless `verbose=0`.
 
         Args:
             x: An array, list, data frame, memory map, sparse matrix, `tf.data.Dataset`, `PyDataset`,
@@ -254,22 +251,16 @@ class Model(keras.Model):
             if count is not None:
                 check_count(name, count)
         _refuse_class_weight(class_weight)
-        reader = intake.reader(self, adapts=True)
+        reader = fitting.reader(self, self._levels()[0], adapts=True)
         if not self.trainable or (self.built and not self.trainable_weights):
             raise ValueError(f"Every weight of `{self.name}` is frozen. Set `trainable = True` to fit it.")
+        rows, validation = reader.read_split((x, y, sample_weight, observed), validation_data, validation_split)
+        source = validation and ("validation_split" if validation_data is None else "validation_data")
+        limits = keras.config.max_epochs(), keras.config.max_steps_per_epoch()
+        fit = FitSettings(epochs, batch_size or rows.batch_size, steps_per_epoch, initial_epoch, source, *limits)
+        checks = validation_batch_size, validation_steps, validation_freq
         fitting.fit(
-            self,
-            *reader.read_split((x, y, sample_weight, observed), validation_data, validation_split),
-            batch_size=batch_size,
-            epochs=epochs,
-            verbose=verbose,
-            callbacks=callbacks,
-            shuffle=shuffle,
-            initial_epoch=initial_epoch,
-            steps_per_epoch=steps_per_epoch,
-            validation_steps=validation_steps,
-            validation_batch_size=validation_batch_size,
-            validation_freq=validation_freq,
+            self, self._levels(), rows, validation, fit, keras.tree.flatten(callbacks or []), shuffle, verbose, checks
         )
         return self.history
 
@@ -286,18 +277,16 @@ class Model(keras.Model):
         observed: Any = None,
     ) -> Any:
         """As in Keras, for all the data that `fit` takes. Changes neither weights nor chains."""
-        self._require_built()
-        rows = self._inference.checked(intake.reader(self).read(x, y, sample_weight, observed))
-        return _as_result(fitting.evaluate(self, rows, batch_size, steps, verbose, callbacks), return_dict)
+        rows = fitting.read_for_testing(self, self._levels()[0], x, y, sample_weight, observed)
+        return _as_result(epoch_loops.evaluate(self.trainer, rows, batch_size, steps, verbose, callbacks), return_dict)
 
     def train_on_batch(
-        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False, class_weight: None = None
+        self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: None = None, return_dict: bool = False
     ) -> Any:
         """One update on the rows `x`. The default optimizer keeps its peak rate."""
         _refuse_class_weight(class_weight)
-        return _as_result(
-            fitting.train_on_batch(self, intake.reader(self, adapts=True).read(x, y, sample_weight)), return_dict
-        )
+        batch = fitting.read_batch(self, self._levels(), x, y, sample_weight)
+        return _as_result(epoch_loops.train_on_batch(self.trainer, batch), return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
         """`evaluate` on the rows `x`."""
@@ -306,24 +295,29 @@ class Model(keras.Model):
     # Inference.
 
     def call(self, x: Tensor, training: bool = False, part: str | None = None) -> Tensor:
-        result = self._inference.compute(x, part or self._default_part)
+        result = inference.on_tensor(self.network, x, part or self._default_part)
         if training:
             # A zero gradient for the weights this part leaves out keeps optimizers from warning about them.
             result = result + 0 * sum(weight[(0,) * len(weight.shape)] for weight in self.trainable_weights)
         return result
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return (input_shape[0], *self._inference.shapes(self._default_part)[1])
+        return (input_shape[0], *inference.shapes(self.network, self._default_part)[1])
 
     def compute_output_spec(self, x: Any, training: bool = False, part: str | None = None) -> keras.KerasTensor:
-        gives = self._inference.shapes(part or self._default_part, x)[1]
+        takes, gives = inference.shapes(self.network, part or self._default_part)
+        check_width(tuple(x.shape[1:]), takes, self.name)
         return keras.KerasTensor((x.shape[0], *gives), self.variable_dtype)
 
     def predict(
         self, x: Any, batch_size: int | None = None, verbose: Any = 0, steps: int | None = None, callbacks: Any = None
     ) -> np.ndarray:
         """As in Keras, for all the data that `fit` takes. Shows progress only if `verbose` is 1 or 2."""
-        return self._inference.predict(x, self._default_part, batch_size, verbose, steps, callbacks)
+        return predict(self, self._default_part, x, batch_size, verbose, steps, callbacks)
+
+    def _apply(self, x: Any, part: str) -> Any:
+        is_tensor = not isinstance(x, np.ndarray) and (keras.ops.is_tensor(x) or isinstance(x, keras.KerasTensor))
+        return self(x, part=part) if is_tensor else predict(self, part, x)
 
     def predict_on_batch(self, x: Any) -> np.ndarray:
         """`predict` on the rows `x`."""
@@ -331,49 +325,74 @@ class Model(keras.Model):
 
     def encode(self, x: Any) -> Any:
         """Codes, of shape (rows, *code_shape). Tensors give tensors here and below; other data gives NumPy."""
-        return self._inference.apply(x, "encode")
+        return self._apply(x, "encode")
 
     def decode(self, codes: Any) -> Any:
         """The mean input for each code, of shape (rows, *row_shape)."""
-        return self._inference.apply(codes, "decode")
+        return self._apply(codes, "decode")
 
     def reconstruct(self, x: Any) -> Any:
         """`decode(encode(x))`."""
-        return self._inference.apply(x, "reconstruct")
+        return self._apply(x, "reconstruct")
 
     def reconstruction_error(self, x: Any) -> Any:
         """For each row, the squared error summed over features, in the data's own units."""
-        return self._inference.apply(x, "reconstruction_error")
+        return self._apply(x, "reconstruction_error")
 
     def anomaly_score(self, x: Any, by_column: bool = False) -> Any:
         """How unusual each row is, whatever the scales of its columns. Higher is more so. No finite row is refused.
 
         With `by_column`, the result has the shape of `x`, and each row of it sums to that row's score.
         """
-        return self._inference.apply(x, "anomaly_by_column" if by_column else "anomaly_score")
+        return self._apply(x, "anomaly_by_column" if by_column else "anomaly_score")
 
     # Saving.
 
     def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
-        """As in Keras. An earlier file is replaced only by a complete one."""
+        """As in Keras. A failure leaves no partial file, and keeps any earlier one."""
         files.write_whole(super().save, filepath, overwrite, **kwargs)
 
     def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
-        """As in Keras. An earlier file is replaced only by a complete one."""
+        """As in Keras. A failure leaves no partial file, and keeps any earlier one."""
         files.write_whole(super().save_weights, filepath, overwrite, **kwargs)
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
         """As in Keras, with any batch size. A SavedModel has `serve` and an endpoint for each computation."""
-        files.export(self, self, self._default_part, list(self._computations()), filepath, format, **kwargs)
+        parts = [self._default_part, *inference.part_names(self.network)]
+        export.export(self, self.network, parts, filepath, format, **kwargs)
+
+    def _training_state(self) -> dict[str, np.ndarray]:
+        return self.trainer.arrays() | ({"plan": as_array(self.plan.get_config())} if self.plan else {})
+
+    def _load_training_state(self, saved: Any) -> None:
+        self._require_built()
+        arrays = {name: np.asarray(saved[name]) for name in list(saved.keys())}
+        self.plan = Plan.from_config(from_array(arrays["plan"])) if "plan" in arrays else None
+        self.trainer.load(arrays)
 
     def save_own_variables(self, store: Any) -> None:
-        if self.built:
-            self._trainer.save(store)
+        for name, array in self._training_state().items() if self.built else ():
+            store[name] = array
 
     def load_own_variables(self, store: Any) -> None:
         if len(store.keys()):
-            self._require_built()
-            self._trainer.load(store)
+            self._load_training_state(store)
+
+    def get_state_tree(self, value_format: str = "backend_tensor") -> dict[str, Any]:
+        """As in Keras. The chains, the noise's key and the step are among the non-trainable variables."""
+        if self.built and self.optimizer:
+            self.trainer.build_optimizer()
+        tree = super().get_state_tree(value_format)
+        tree["non_trainable_variables"][_TRAINING_STATE] = self._training_state() if self.built else {}
+        return tree
+
+    def set_state_tree(self, state_tree: dict[str, Any]) -> None:
+        """As in Keras. Training goes on exactly from a tree that `get_state_tree` gave."""
+        if saved := state_tree.get("non_trainable_variables", {}).get(_TRAINING_STATE):
+            self._load_training_state(saved)
+        if "optimizer_variables" in state_tree and self.optimizer:
+            self.trainer.build_optimizer()
+        super().set_state_tree(state_tree)
 
     def get_config(self) -> dict[str, Any]:
         names = ("name", "trainable", "seed", "centered", "corruption", "activity_regularizer")
@@ -395,7 +414,7 @@ class Model(keras.Model):
     def get_compile_config(self) -> dict[str, Any]:
         if self.optimizer is None:
             return {}
-        config = self._trainer.options | {"optimizer": self.optimizer, "optimizer_built": self.optimizer.built}
+        config = self.trainer.options | {"optimizer": self.optimizer, "optimizer_built": self.optimizer.built}
         return keras.saving.serialize_keras_object(config)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -403,7 +422,29 @@ class Model(keras.Model):
         built = config.pop("optimizer_built")
         self.compile(**config)
         if built:
-            self._trainer.build_optimizer()
+            self.trainer.build_optimizer()
+
+
+def predict(
+    model: Model,
+    part: str,
+    x: Any,
+    batch_size: int | None = None,
+    verbose: Any = 0,
+    steps: int | None = None,
+    callbacks: Any = None,
+) -> Any:
+    """`Model.predict`, for any part. A model that has no weights yet is built first, as in Keras."""
+    if not model.built and part != "decode":
+        x = Reader(model.variable_dtype).read(x)
+        model.build((None, *x.shape))
+    if (shows_progress := verbose in (1, 2)) or callbacks:
+        callbacks = keras.callbacks.CallbackList(
+            callbacks, False, shows_progress, model, verbose=verbose, epochs=1, steps=None
+        )
+    return inference.predict(
+        model.network, x, part, batch_size and check_count("batch_size", batch_size), steps, callbacks
+    )
 
 
 def _refuse_class_weight(class_weight: Any) -> None:

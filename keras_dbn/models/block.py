@@ -4,13 +4,12 @@ import math
 import uuid
 from typing import Any
 
-from keras import ops
-
 from keras_dbn import settings
-from keras_dbn import units as unit_types
 from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.layers.level import Level
-from keras_dbn.machine import Stack
+from keras_dbn.core import inference
+from keras_dbn.core.network import Network, Wiring
+from keras_dbn.models.level import Level, level_config
+from keras_dbn.planning import start
 
 
 @settings.register
@@ -35,54 +34,51 @@ class TiedDense(Level):
     ) -> None:
         super().__init__(units, visible, hidden, **kwargs)
         self.tied, self.seed = tied, seed
-        self.linear_width = linear_width if isinstance(self.visible, unit_types.Gaussian) else 0
+        self.linear_width = linear_width * self.visible.has_parameter("log_std")
         self.identity = uuid.uuid4().hex
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        # Glorot's scale; a sigmoid's slope of 1/4 needs four times that to carry a signal through a stack.
-        gain = 4 if self.hidden == unit_types.Bernoulli() else 1
-        coupling = self._coupling_for(input_shape[1:])
-        stddev = gain * math.sqrt(2 / (coupling.fan_in + coupling.links / math.prod(coupling.row_shape)))
-        self._add_weights(input_shape, noise.resolve_seed(self.seed), stddev, self.tied)
-        self.linear_width *= isinstance(self.visible, unit_types.Gaussian)
+        coupling, others = self._coupling_for(input_shape), dict[str, Any]()
+        if not self.tied:
+            limits = {"regularizer": self.kernel_regularizer, "constraint": self.kernel_constraint}
+            others["decoder_kernel"] = {"shape": coupling.kernel_shape, **limits}
+        self.linear_width *= self.visible.has_parameter("log_std")
         for name in ("linear_encoder", "linear_decoder") * bool(self.linear_width):
-            shape = self.visible_bias.shape[0], self.linear_width
-            setattr(self, name, self.add_weight(shape, "zeros", trainable=False, autocast=False, name=name))
+            others[name] = {"shape": (math.prod(coupling.row_shape), self.linear_width), "trainable": False}
+        self._add_weights(
+            input_shape, noise.resolve_seed(self.seed), start.block_stddev(self.hidden, coupling), **others
+        )
+        if not self.tied:
+            self.decoder_kernel.assign(self.kernel)
 
     @classmethod
     def copy_of(cls, source: Level, tied: bool, seed: int | None, **changes: Any) -> "TiedDense":
         """A block with the settings of `source` and, if that is built, copies of its weights."""
-        block = cls(
-            **(source._level_config() | changes),
-            tied=tied,
-            seed=seed,
-            name=source.name,
-            dtype=source.dtype_policy,
-            trainable=source.trainable,
-        )
+        own = {
+            "tied": tied,
+            "seed": seed,
+            "name": source.name,
+            "dtype": source.dtype_policy,
+            "trainable": source.trainable,
+        }
+        block = cls(**level_config(source) | own | changes)
         if source.built:
             block.build((None, *source.row_shape))
             values = {weight.name: backend.to_numpy(weight) for weight in source.weights}
-            values = {
-                name: value for name, value in values.items() if not name.startswith("linear_") or block.linear_width
-            }
+            values = {name: one for name, one in values.items() if block.linear_width or not name.startswith("linear_")}
             decoder_kernel = values.pop("decoder_kernel", values["kernel"])
             block._take_weights(values | ({} if tied else {"decoder_kernel": decoder_kernel}))
         return block
 
     def call(self, x: Tensor) -> Tensor:
-        x, origin = ops.reshape(x, (-1, math.prod(self.row_shape))), self._origin()
-        return ops.reshape(Stack([self._machine()]).encode(x if origin is None else x - origin), (-1, *self.code_shape))
-
-    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return input_shape[0], *self.code_shape
+        weights = self.level_weights()
+        alone = {name: one for name, one in weights.variables.items() if not name.startswith("linear_")}
+        network = Network(self.name, (weights,), Wiring(self.visible.filling_steps)).with_first(variables=alone)
+        return inference.on_tensor(network, x, "encode")
 
     def get_config(self) -> dict[str, Any]:
-        return (
-            super().get_config()
-            | self._level_config()
-            | {"tied": self.tied, "seed": self.seed, "linear_width": self.linear_width}
-        )
+        own = {"tied": self.tied, "seed": self.seed, "linear_width": self.linear_width}
+        return super().get_config() | level_config(self) | own
 
     def save_own_variables(self, store: Any) -> None:
         self._save_weights_to(store)

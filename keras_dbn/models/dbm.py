@@ -1,6 +1,6 @@
 """The deep Boltzmann machine of Salakhutdinov and Hinton 2009."""
 
-import math
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,13 +8,16 @@ import keras
 
 from keras_dbn import samplers, settings
 from keras_dbn import units as unit_types
-from keras_dbn.deep import DeepStack
-from keras_dbn.layers.generative import Generative
-from keras_dbn.layers.rbm import RBMLayer
-from keras_dbn.models import stack
+from keras_dbn.core import parts
+from keras_dbn.core.network import Wiring
+from keras_dbn.models import stacks
 from keras_dbn.models.dbn import check_belief_network
+from keras_dbn.models.generative import Generative
+from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.planning.inputs import ModelSettings
+from keras_dbn.rules.base import Rule
+from keras_dbn.rules.contrastive import Contrastive
 from keras_dbn.training import update
-from keras_dbn.training.contrastive import Contrastive
 
 # The lower RBM has modelled part of what the upper one found, and the two would count that twice.
 _UPPER_SHARE = 0.5
@@ -47,6 +50,7 @@ class DeepBoltzmannMachine(Generative):
     """
 
     mean_field_steps: Any = settings.Setting(lambda value: settings.check_count("mean_field_steps", value, 2), True)
+    _family = "deep machine"
 
     def __init__(
         self,
@@ -58,15 +62,15 @@ class DeepBoltzmannMachine(Generative):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        listed = layers if isinstance(layers, _OwnLevels) else stack.widths_or_layers(layers)
+        listed = layers if isinstance(layers, _OwnLevels) else stacks.widths_or_layers(layers)
         columns = kwargs.pop("columns", None)
-        super().__init__(seed=seed, **({"dtype": stack.dtype_policy(listed)} | kwargs))
+        super().__init__(seed=seed, **({"dtype": stacks.dtype_policy(listed)} | kwargs))
         self.sampler, self.mean_field_steps = sampler or samplers.PCD(5), mean_field_steps
         self.rbms = list(listed) if isinstance(listed, _OwnLevels) else self._new_levels(listed, visible)
         """The levels from the input upwards. A middle layer's bias is the sum of those that its two levels give it."""
         if columns is not None:
             self.rbms[0].columns = columns
-        self._rule()
+        self.learning_rule()  # refuses settings that do not go together
         if self.rbms[0].built:
             self.build((None, *self.row_shape))
 
@@ -77,7 +81,7 @@ class DeepBoltzmannMachine(Generative):
             )
         levels: list[RBMLayer] = []
         for index, layer in enumerate(listed):
-            seed = stack.layer_seed(self.seed, index)
+            seed = stacks.layer_seed(self.seed, index)
             if isinstance(layer, int):
                 units = levels[-1].hidden if levels else unit_types.get(visible, "visible")
                 if not units.generates:
@@ -96,34 +100,32 @@ class DeepBoltzmannMachine(Generative):
         return levels
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        stack.build_chain(self.rbms, input_shape)
+        stacks.build_chain(self.rbms, input_shape)
 
     def _levels(self) -> Sequence[RBMLayer]:
         return self.rbms
 
-    def _stack(self) -> DeepStack:
-        return DeepStack([level._machine() for level in self.rbms], mean_field_steps=self.mean_field_steps)
+    def _wiring(self) -> Wiring:
+        return Wiring(
+            self.rbms[0].visible.filling_steps, parts.energy_anomalies, mean_field_steps=self.mean_field_steps
+        )
 
-    @property
-    def code_shape(self) -> tuple[int, ...]:
-        return (sum(math.prod(level.code_shape) for level in self.rbms),)
+    def _rule(self) -> Contrastive:
+        if not getattr(self.sampler, "persistent_chains", 0):
+            raise ValueError(f'A deep machine needs persistent chains: "pcd" or "pt". Received: {self.sampler}')
+        learns = self.rbms[0].learning_rule().learn_parameters
+        return Contrastive(sampler=self.sampler, learn_parameters=learns, centered=self.centered, corruption=None)
 
-    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Contrastive:
+    def learning_rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule:
         if loss is not None or self.corruption or self.activity_regularizer or "free_energy" in measures:
             raise ValueError(
                 "A deep machine follows a bound on its likelihood. It takes no `loss`, `corruption` or "
                 '`activity_regularizer`, and has no "free_energy".'
             )
-        if not self.sampler.persistent_chains:
-            raise ValueError(f'A deep machine needs persistent chains: "pcd" or "pt". Received: {self.sampler}')
-        self._check_chains_divide()
-        learns = self.rbms[0]._learns_parameters()
-        return Contrastive(
-            sampler=self.sampler, learn_parameters=learns, measures=measures, centered=self.centered, corruption=None
-        )
+        return super().learning_rule(measures, loss)
 
-    def _peak_rate(self) -> float:
-        return self.rbms[0]._peak_rate()
+    def plan_settings(self) -> ModelSettings:
+        return dataclasses.replace(super().plan_settings(), learn_variance=self.rbms[0].learn_variance)
 
     def get_config(self) -> dict[str, Any]:
         layers = [keras.saving.serialize_keras_object(level) for level in self.rbms]
@@ -137,21 +139,16 @@ class DeepBoltzmannMachine(Generative):
 
 
 def _copy(rbm: RBMLayer, seed: int | None, policy: keras.DTypePolicy, is_upper: bool) -> RBMLayer:
-    """An upper RBM keeps its own mean activity, and on average adds nothing to the layer below."""
-    own = {
-        "sampler": "cd",
-        "corruption": None,
-        "draws_input": False,
-        "dtype": policy,
-        "seed": seed if rbm.seed is None else rbm.seed,
-    }
+    """A level from an RBM. An upper one is scaled to keep its mean activity, and to add nothing on average below."""
+    own = {"sampler": "cd", "corruption": None, "draws_input": False, "dtype": policy}
+    own |= {"seed": seed if rbm.seed is None else rbm.seed}
     level = type(rbm).from_config(rbm.get_config() | own)
     if rbm.built:
         level.build((None, *rbm.row_shape))
         level.set_weights(rbm.get_weights())
-    means = rbm._trainer.state.values() if rbm.built and rbm._trainer.state.step_count() else {}
+    means = rbm.trainer.state.values() if rbm.trainer.is_trained else {}
     if is_upper and rbm.trainable and "hidden_mean" in means:  # it has learned alone, by chains
-        machine = rbm._machine()
+        machine = rbm.level_weights().machine()
         level.kernel.assign(_UPPER_SHARE * machine.kernel)
         from_above, from_below = update.shifts(machine, means["visible_mean"], means["hidden_mean"])
         level.visible_bias.assign(-_UPPER_SHARE * from_above)

@@ -6,15 +6,15 @@ from typing import Any, NoReturn
 
 import keras
 import numpy as np
-from keras import ops
 
-from keras_dbn import chains, settings
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.layers.generative import check_sample_size
-from keras_dbn.layers.rbm import RBMLayer
-from keras_dbn.machine import Stack
-from keras_dbn.models import stack
+from keras_dbn import settings
+from keras_dbn.core import parts
+from keras_dbn.core.network import Wiring
+from keras_dbn.models import stacks
 from keras_dbn.models.base import Model
+from keras_dbn.models.generative import check_sample_size
+from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.sampling import chains
 
 
 @settings.register
@@ -34,9 +34,11 @@ class DeepBeliefNetwork(Model):
             the hidden units below.
     """
 
+    _family = "rbm"
+
     def __init__(self, layers: Iterable[RBMLayer], **kwargs: Any) -> None:
-        rbms = stack.widths_or_layers(layers)
-        super().__init__(**({"dtype": stack.dtype_policy(rbms)} | kwargs))
+        rbms = stacks.widths_or_layers(layers)
+        super().__init__(**({"dtype": stacks.dtype_policy(rbms)} | kwargs))
         check_belief_network(rbms)
         self.rbms = rbms
         """The layers from the input upwards."""
@@ -44,7 +46,7 @@ class DeepBeliefNetwork(Model):
             self.build((None, *rbms[0].row_shape))
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        stack.build_chain(self.rbms, input_shape)
+        stacks.build_chain(self.rbms, input_shape)
 
     @property
     def built(self) -> bool:
@@ -57,17 +59,18 @@ class DeepBeliefNetwork(Model):
     def _levels(self) -> Sequence[RBMLayer]:
         return self.rbms
 
-    def _rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> NoReturn:
+    def _rule(self) -> NoReturn:
         raise ValueError(
             "A belief network learns one layer at a time. Call `keras_dbn.greedy_pretrain(dbn.rbms, x)`. "
             "To fine-tune it, put it in a `keras.Sequential` model or an `UnrolledAutoencoder(dbn.rbms)`."
         )
 
-    def _anomalies(self, stack: Stack, x: Tensor) -> Tensor:
-        return stack.energy_anomalies(x) if self.rbms[-1].hidden.has_energy else stack.error_anomalies(x)
+    def _wiring(self) -> Wiring:
+        anomalies = parts.energy_anomalies if self.rbms[-1].hidden.has_energy else parts.error_anomalies
+        return Wiring(self.rbms[0].visible.filling_steps, anomalies)
 
-    def save_own_variables(self, store: Any) -> None:
-        """The layers hold everything."""
+    def _training_state(self) -> dict[str, np.ndarray]:
+        return {}  # the layers hold it all
 
     def sample(
         self, num_samples: int, steps: int = 1000, *, sampler: Any = None, mean: bool = False, seed: int | None = None
@@ -77,7 +80,10 @@ class DeepBeliefNetwork(Model):
         self._require_built()
         check_sample_size(num_samples, self.rbms)
         states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
-        return lower[0]._layout().for_user(top_down(lower, states, mean, top._sampling_key(seed))) if lower else states
+        if not lower:
+            return states
+        key, network = top.trainer.state.sampling_key(seed, top.seed is not None), self.network
+        return network.adapter.for_user(chains.top_down(network.stack().levels[:-1], states, mean, key))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"layers": [keras.saving.serialize_keras_object(rbm) for rbm in self.rbms]}
@@ -94,7 +100,7 @@ def check_belief_network(layers: Sequence[Any]) -> None:
                 f"A deep belief network is made of `RBMLayer`s, but `layers[{index}]` is {layer!r}, "
                 "which defines no distribution. `UnrolledAutoencoder` takes mixed stacks."
             )
-    stack.check_chain(layers)
+    stacks.link(layers)
     for lower, upper in itertools.pairwise(layers):
         if lower.hidden != upper.visible:
             raise ValueError(
@@ -102,11 +108,3 @@ def check_belief_network(layers: Sequence[Any]) -> None:
                 f"`{upper.name}` has {upper.visible} visible units. They are one layer, so they must match. "
                 "Set `visible`, or train the stack with `greedy_pretrain`."
             )
-
-
-def top_down(rbms: Sequence[RBMLayer], h: Tensor, mean: bool, key: np.ndarray) -> np.ndarray:
-    """Flat input rows sampled from hidden states of the last of `rbms`; `mean` applies to the bottom layer."""
-    h = ops.reshape(ops.convert_to_tensor(h), (h.shape[0], -1))
-    for depth, rbm in reversed(list(enumerate(rbms))):
-        h = chains.descend(rbm._generator(), h, mean and depth == 0, np.int32(depth), key)
-    return backend.to_numpy(h)

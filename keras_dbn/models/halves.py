@@ -1,21 +1,25 @@
 """An autoencoder's `encoder` and `decoder`: models that own nothing and stay tied wherever they go."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
-from keras_dbn.models import files
+from keras_dbn.models.base import predict
+from keras_dbn.saving import export, files
+
+if TYPE_CHECKING:
+    from keras_dbn.models.autoencoder import UnrolledAutoencoder
 
 
 @settings.register
 class Half(keras.Model):
     """One direction of an autoencoder. Freezing it freezes the autoencoder, whose weights it uses."""
 
-    def __init__(self, autoencoder: Any, part: str, **kwargs: Any) -> None:
+    def __init__(self, autoencoder: "UnrolledAutoencoder", part: str, **kwargs: Any) -> None:
         super().__init__(dtype=autoencoder.dtype_policy, autocast=False, **kwargs)
         self.autoencoder, self.part = autoencoder, part
 
@@ -38,7 +42,8 @@ class Half(keras.Model):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if self.part == "encode" and not self.autoencoder.built:
             self.autoencoder.build(input_shape)
-        self.autoencoder._require_built()
+        if not self.autoencoder.built:
+            raise ValueError(f"`{self.autoencoder.name}` has no weights yet. Call `fit` or `build` first.")
 
     def __call__(self, x: Any, **kwargs: Any) -> Any:
         if isinstance(x, keras.KerasTensor):
@@ -55,7 +60,7 @@ class Half(keras.Model):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """As `UnrolledAutoencoder.predict`."""
-        return self.autoencoder._inference.predict(x, self.part, *args, **kwargs)
+        return predict(self.autoencoder, self.part, x, *args, **kwargs)
 
     def predict_on_batch(self, x: Any) -> np.ndarray:
         return self.predict(x)
@@ -68,7 +73,7 @@ class Half(keras.Model):
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
         """As in Keras, with any batch size."""
-        files.export(self.autoencoder, self, self.part, [], filepath, format, **kwargs)
+        export.export(self.autoencoder, self.autoencoder.network, [self.part], filepath, format, **kwargs)
 
     def get_build_config(self) -> None:
         return None

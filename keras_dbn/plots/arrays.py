@@ -10,6 +10,8 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import to_numpy
 from keras_dbn.data import checks
+from keras_dbn.data.pca import principal_axes
+from keras_dbn.models.base import Model
 from keras_dbn.plots.figure import literal_text, new_figure
 
 if TYPE_CHECKING:
@@ -173,12 +175,11 @@ def _plane(code: np.ndarray) -> tuple[np.ndarray, tuple[str, str]]:
         return np.column_stack([code, np.arange(len(code))]), ("code", "row")
     if code.shape[1] == 2:
         return code, ("code 0", "code 1")
-    centred = code - code.mean(axis=0)
-    directions = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
-    return centred @ directions, (f"first component of {code.shape[1]} codes", "second component")
+    plane = (code - code.mean(axis=0)) @ principal_axes(code, 2)[0]
+    return plane, (f"first component of {code.shape[1]} codes", "second component")
 
 
-def decoded_grid(model: Any, points: Any, *, size: int = 15, title: str | None = None) -> "Figure":
+def decoded_grid(model: Model, points: Any, *, size: int = 15, title: str | None = None) -> "Figure":
     """What `model.decode` makes of a grid over the quantiles of the 2-D codes `points`, laid out as in `codes`."""
     points = np.asarray(checks.as_array(points, "points"))
     if points.ndim != 2 or points.shape[1] != 2:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from keras_dbn.data.schema import Schema
+from keras_dbn.planning.columns import find_schema
 from keras_dbn.plots.figure import literal_text, new_figure
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _COLOURS = {letter: colour for letters, colour in _FAMILIES.items() for letter i
 
 def site_statistics(frame: Any, like: Any, weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """Each class's frequency at each site, and the covariance of each pair of classes at two different sites."""
-    schema = Schema.of(like, dict.fromkeys(like.columns, "category"))
+    schema = find_schema(like, dict.fromkeys(like.columns, "category"))
     sizes = [len(column.classes) for column in schema.used]
     if sum(sizes) > _MOST_STATES:
         raise ValueError(f"Pairs are compared for at most {_MOST_STATES:,} classes in all. Select some sites.")

@@ -10,6 +10,7 @@ import pandas as pd
 from keras_dbn import settings
 from keras_dbn.data.columns import Column
 from keras_dbn.data.schema import as_pandas
+from keras_dbn.planning.columns import describe_column
 from keras_dbn.plots.figure import literal_text, new_figure
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def columns(real: Any, synthetic: Any = None, *, title: str | None = None) -> "F
     frames = {name: as_pandas(frame) for name, frame in named.items() if frame is not None}
     first = next(iter(frames.values()))
     shared = [name for name in first if all(name in frame for frame in frames.values())]
-    described = {name: one for name in shared if (one := Column.of(first[name], None, False)).kind != "ignored"}
+    described = {name: one for name in shared if (one := describe_column(first[name], None, False)).kind != "ignored"}
     figure, panels = _panels(len(described), 4, (3.3, 2.3), title)
     for axes, (name, column) in zip(panels, described.items(), strict=True):
         values = [found[~np.isnan(found)] for found in (column.encode(frame[name]) for frame in frames.values())]

@@ -1,1 +1,1 @@
-"""The `fit` that layers and autoencoders share."""
+"""The device loop, the optimizer, and the epochs around them."""

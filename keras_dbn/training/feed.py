@@ -4,20 +4,20 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Replicas, Tensor, backend
-from keras_dbn.data.rows import Chunk, Rows, pad, rechunk, selections, shuffled
-from keras_dbn.training import defaults
+from keras_dbn.data.rows import Chunk, Rows, rechunk, selections, shuffled
+from keras_dbn.data.sizes import pad
 
 Shuffler = Callable[[int], np.random.Generator | None]
 
 
-class Share(NamedTuple):
-    """Batch i is the rows `index[i]` of `table`. A short one is padded with rows whose `present` is 0."""
+class Shard(NamedTuple):
+    """One device's data. Batch i is the rows `index[i]` of `table`, of which only those that are `present[i]` count."""
 
     table: Chunk
     index: Tensor
@@ -25,20 +25,35 @@ class Share(NamedTuple):
 
 
 class Burst(NamedTuple):
-    shares: list[Share]
+    shards: list[Shard]
     """One for each replica that runs apart, or else one for all."""
     steps: int
+
+
+class FeedSizes(NamedTuple):
+    """All in rows but for `burst_steps`. Each set of the last three costs a compiled program."""
+
+    batch: int
+    padded_batch: int
+    padded_table: int
+    burst_steps: int
 
 
 class Feed:
     """Bursts of one `Rows`. A table goes to the device once; after that only row numbers travel."""
 
-    def __init__(self, rows: Rows, batch_size: int, burst_steps: int, replicas: Replicas) -> None:
-        self.rows, self.batch_size, self._replicas = rows, batch_size, replicas
-        self.burst_steps = 1 if replicas.run_apart else burst_steps
-        self._size = batch_size * self.burst_steps
-        self._table = None if rows.table is None or replicas.run_apart else rows.table.map(ops.convert_to_tensor)
+    def __init__(self, rows: Rows, sizes: FeedSizes, replicas: Replicas) -> None:
+        self.rows, self.batch_size, self._sizes, self._replicas = rows, sizes.batch, sizes, replicas
+        self.burst_steps = 1 if replicas.run_apart else sizes.burst_steps
+        self._size = sizes.batch * self.burst_steps
+        self._table = (
+            self._padded(rows.table).map(ops.convert_to_tensor) if rows.table and not replicas.run_apart else None
+        )
         self._batches: Iterator[Chunk] | None = None
+
+    def _padded(self, table: Chunk) -> Chunk:
+        extra = 0 if self._replicas.run_apart else max(0, self._sizes.padded_table - len(table.x))
+        return table.map(lambda array: np.pad(array, [(0, extra), (0, 0)][: array.ndim])) if extra else table
 
     def one_pass(self, rng: np.random.Generator | None) -> Iterator[Burst]:
         if self.rows.count is None:
@@ -81,24 +96,16 @@ class Feed:
         return self._of_chunk(self.rows.select(numbers)) if self._table is None else self._burst(self._table, numbers)
 
     def _of_chunk(self, chunk: Chunk) -> Burst:
-        return self._burst(chunk.map(lambda array: pad(array, self._size)), np.arange(len(chunk.x)))
+        return self._burst(self._padded(chunk), np.arange(len(chunk.x)))
 
     def _burst(self, table: Chunk, numbers: np.ndarray) -> Burst:
-        devices, steps = self._replicas.count, math.ceil(len(numbers) / self.batch_size)
-        extra = ((0, 0), (0, -self.batch_size % devices))
-        index = np.pad(pad(numbers, self._size).reshape(-1, self.batch_size), extra, mode="edge").astype(backend.index)
-        present = np.pad((np.arange(self._size) < len(numbers)).reshape(-1, self.batch_size), extra)
+        devices, batch = self._replicas.count, self.batch_size
+        steps, width = math.ceil(len(numbers) / batch), self._sizes.padded_batch + -self._sizes.padded_batch % devices
+        index, present = (np.zeros((self.burst_steps, width), dtype) for dtype in (backend.index, bool))
+        index[:steps] = pad(numbers, steps * batch).reshape(steps, batch)[:, np.arange(width) % batch]
+        present[:steps, :batch] = (np.arange(steps * batch) < len(numbers)).reshape(steps, batch)
         if not self._replicas.run_apart:
-            return Burst([Share(table, index, present)], steps)
+            return Burst([Shard(table, index, present)], steps)
         own = zip(np.split(index, devices, axis=1), np.split(present, devices, axis=1), strict=True)
-        in_order = np.arange(index.shape[1] // devices, dtype=backend.index)[None]
-        return Burst([Share(table.select(rows[0]), in_order, kept) for rows, kept in own], steps)
-
-
-def feed_for(model: Any, rows: Rows, batch_size: int, steps: int | None, callbacks: list[Any]) -> Feed:
-    burst_steps = model._trainer.options["steps_per_execution"]
-    if burst_steps == "auto":
-        burst_steps = defaults.steps_per_execution(
-            batch_size * math.prod(rows.shape), rows.table is not None, callbacks
-        )
-    return Feed(rows, batch_size, min(burst_steps, steps or burst_steps), model._replicas)
+        in_order = np.arange(width // devices, dtype=backend.index)[None]
+        return Burst([Shard(table.select(rows[0]), in_order, kept) for rows, kept in own], steps)

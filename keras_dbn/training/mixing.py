@@ -1,30 +1,28 @@
 """Watches an RBM's persistent chains, and acts when they stop mixing or the model collapses."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.data.rows import pad
-from keras_dbn.data.survey import Survey
-from keras_dbn.machine import Machine
+from keras_dbn.backend.programs import compiled
+from keras_dbn.core.machine import Machine
+from keras_dbn.data.sizes import pad
+from keras_dbn.data.stats import DataStats
+from keras_dbn.rules.contrastive import Contrastive
+from keras_dbn.sampling.chains import is_small
+from keras_dbn.training.schedule import Watch
+from keras_dbn.training.trainer import Trainer
 
 _PROBE_STEPS, _PROBE_CHAINS = 32, 50
 # Chains whose hidden states still correlate this much after the probe's steps are stuck in their modes.
 _STUCK = 0.4
 _SLOWEST = 1 / 16
-# Up to this size tempering is cheap. Far above it, neighbouring temperatures would also be too unlike to swap.
-_MOST_TEMPERED_WEIGHTS = 2**17
 _FIRST_LOOK, _SMALL_PERIOD, _LARGE_PERIOD = 50, 500, 2000
 
 
-def is_small(machine: Machine) -> bool:
-    return machine.coupling.links <= _MOST_TEMPERED_WEIGHTS
-
-
-@backend.compiled
+@compiled
 def _probe(machine: Machine, h: Tensor, x: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     """How far chains remember their start, and the most by which the model can beat independent units on `x`."""
     draws, count = noise.Noise(key), h.shape[0]
@@ -41,49 +39,50 @@ def _probe(machine: Machine, h: Tensor, x: Tensor, key: Tensor) -> tuple[Tensor,
     return memory, ops.min(lowest) - ops.mean(typical) - independent
 
 
-class MixingWatch:
-    """Tempers stuck chains. After a collapse, goes back to the last sound weights, and tempers or halves the rate.
+class MixingWatch(Watch):
+    """Tempers stuck chains. After a collapse, goes back to the last sound weights, and tempers or halves the rate."""
 
-    All that it knows is in the trainer's notes, which are saved, so a resumed run acts alike.
-    """
+    def __init__(self, trainer: Trainer, stats: DataStats) -> None:
+        self._trainer, self._stats, self._collapsed = trainer, stats, False
+        self._is_small = is_small(trainer.model.network.stack().machine)
+        self._forget()
 
-    def __init__(self, rbm: Any, survey: Survey) -> None:
-        self._rbm, self._survey = rbm, survey
-        self._is_small = is_small(rbm._machine())
-        self._collapsed = False
-        rbm._trainer.forget_notes("sound", "slowed")
+    def _forget(self) -> None:
+        self._trainer.progress.snapshots.pop("sound", None)
+        self._trainer.progress.mixing.slowed = 1.0
 
     def look(self, at_end: bool = False) -> None:
-        rbm, trainer = self._rbm, self._rbm._trainer
-        steps, last = trainer.state.step_count(), int(trainer.notes.get("looked_at", 0))
+        trainer, found = self._trainer, self._trainer.progress.mixing
+        steps, last = trainer.state.step_count(), found.looked_at
         wait = np.clip(last, _FIRST_LOOK, _SMALL_PERIOD) if self._is_small else _LARGE_PERIOD
         if steps - last < wait and not (at_end and steps > last > 0):
             return
-        trainer.notes["looked_at"] = np.array(steps)
-        key, x = noise.make_key(steps), pad(self._survey.typical(2 * _PROBE_CHAINS), 2 * _PROBE_CHAINS)
-        h = rbm._starting_states(_PROBE_CHAINS, key)
-        memory, lead = map(float, _probe(rbm._generator(), h, x, key))
+        found.looked_at, generator = steps, trainer.generator()
+        key, x = noise.make_key(steps), pad(self._stats.typical(2 * _PROBE_CHAINS), 2 * _PROBE_CHAINS)
+        h = generator.starting_states(_PROBE_CHAINS, key)
+        memory, lead = map(float, _probe(generator.machine, h, x, key))
         # For real values the bound is off by a mode's volume, at most a nat or two for each feature.
-        self._collapsed = lead < -5 - (0 if rbm.visible.bounds else 2 * x.shape[1])
-        can_temper = self._is_small and "tempering" not in trainer.notes
+        self._collapsed = lead < -5 - (0 if generator.machine.visible.bounds else 2 * x.shape[1])
+        can_temper = self._is_small and not found.tempering
         if not self._collapsed:
-            trainer.note_weights("sound")
-        elif trainer.restore_weights("sound") and not can_temper:
-            trainer.notes["slowed"] = np.maximum(trainer.notes.get("slowed", 1.0) / 2, _SLOWEST)
+            trainer.snapshot("sound")
+        elif trainer.restore("sound") and not can_temper:
+            found.slowed = max(found.slowed / 2, _SLOWEST)
         if can_temper and (self._collapsed or memory > _STUCK):
-            trainer.notes["tempering"] = np.array(True)
-            sampler = trainer.rule.sampler
-            trainer.state.assign(sampler.start_at(ops.convert_to_tensor(pad(backend.to_numpy(h), sampler.num_chains))))
+            found.tempering = True
+            rule = trainer.rule
+            assert isinstance(rule, Contrastive)
+            starts = ops.convert_to_tensor(pad(backend.to_numpy(h), rule.sampler.persistent_chains))
+            trainer.state.assign(rule.sampler.start_at(starts))
 
-    def finish(self, searched: bool) -> None:
-        if not searched:  # a search has kept its best weights already
-            self.look(at_end=True)
-        if self._collapsed and not searched:
-            kept = "It keeps the last weights that were sound. " * ("sound_0" in self._rbm._trainer.notes)
+    def finish(self) -> None:
+        self.look(at_end=True)
+        if self._collapsed:
+            kept = "It keeps the last weights that were sound. " * ("sound" in self._trainer.progress.snapshots)
             warnings.warn(
-                f"Training `{self._rbm.name}` failed: it became worse than independent units. {kept}"
+                f"Training `{self._trainer.model.network.name}` failed: it became worse than independent units. {kept}"
                 'Lower the learning rate, or fit with `epochs="auto"`.',
                 RuntimeWarning,
                 stacklevel=2,
             )
-        self._rbm._trainer.forget_notes("sound", "slowed")
+        self._forget()

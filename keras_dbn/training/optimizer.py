@@ -37,7 +37,7 @@ class DecayingAdam(keras.optimizers.Adam):
         super().__init__(learning_rate, **kwargs)
         self.warmup, self.orthogonal = settings.check_between("warmup", warmup, 0, 1), bool(orthogonal)
         self.kernel_decay = settings.check_between("kernel_decay", kernel_decay, 0, np.inf)
-        self.pace = self.add_variable((), "ones", name="pace")
+        self.lr_scale = self.add_variable((), "ones", name="lr_scale")
         """The current share of the peak rate, which `fit` sets at every step."""
 
     def _is_orthogonal(self, variable: Tensor) -> bool:
@@ -50,14 +50,20 @@ class DecayingAdam(keras.optimizers.Adam):
                 self.add_variable_from_reference(one, "drift") if self._is_orthogonal(one) else None for one in var_list
             ]
 
-    def pace_at(self, progress: np.ndarray) -> np.ndarray:
+    def lr_scale_at(self, progress: np.ndarray) -> np.ndarray:
         """The share of the peak rate at `progress`, which runs from 0 to 1 over a `fit`."""
         return np.clip(np.minimum(progress / max(self.warmup, 1e-12), (1 - progress) / (1 - self.warmup)), 0, 1)
 
+    def decay_kernels(self, variables: list[Tensor], learning_rate: Tensor, decay: Tensor) -> None:
+        """One step of weight decay of this strength, on those of the variables that are kernels."""
+        for kernel in (variable for variable in variables if len(variable.shape) > 1):
+            rate, scale, strength = (ops.cast(one, kernel.dtype) for one in (learning_rate, self.lr_scale, decay))
+            self.assign(kernel, kernel * (1 - rate * scale * strength))
+
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        rate, shape = ops.cast(learning_rate, variable.dtype) * ops.cast(self.pace, variable.dtype), variable.shape
-        if self.kernel_decay and len(shape) > 1:
-            self.assign_sub(variable, variable * (rate * self.kernel_decay))
+        rate, shape = ops.cast(learning_rate, variable.dtype) * ops.cast(self.lr_scale, variable.dtype), variable.shape
+        if self.kernel_decay:
+            self.decay_kernels([variable], learning_rate, self.kernel_decay)
         if not self._is_orthogonal(variable):
             super().update_step(gradient, variable, rate)
             return

@@ -1,78 +1,70 @@
-"""The device loop: runs a model's `train_step` or `test_step` over bursts."""
+"""The device loop: runs a model's `train_step` or `test_step` on each batch of a burst, in one compiled call."""
 
+import contextvars
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, Variables, backend
+from keras_dbn.backend import Replicas, Tensor, Variables, backend, programs
+from keras_dbn.core.network import Network
 from keras_dbn.data.batch import Batch
-from keras_dbn.training.feed import Burst, Share
+from keras_dbn.training.feed import Burst, Shard
 from keras_dbn.training.optimizer import DecayingAdam
+from keras_dbn.training.trainable import Logs, Trainable
 
-Logs = dict[str, Any]
 _MOST_EXTRA_LOGS = 32
 
 
+class Turn(NamedTuple):
+    """The turn of the loop that is under way."""
+
+    model: Trainable
+    network: Network
+    batch: Batch
+
+
+current_turn: contextvars.ContextVar[Turn | None] = contextvars.ContextVar("current_turn", default=None)
+"""Lets a step tell a call from the loop, even through a subclass's override, from a call by the user."""
+
+
 class Runner:
-    """The compiled programs of one model, for as long as its description holds."""
+    """Runs bursts for one model, for as long as its settings stay the same.
 
-    def __init__(self, model: Any, variables: Variables) -> None:
-        self._model, self.variables = model, variables
-        self._extra_logs: dict[bool, list[str]] = {}
-        self._run: Callable[..., Any] = (
-            backend.eagerly(self._run_burst)
-            if model.run_eagerly
-            else backend.compiled(self._run_burst, variables, writes=True, jit=model.jit_compile)
-        )
+    Args:
+        variables: All that a step reads or assigns to.
+        key: Equal for any two models whose steps are the same, so that they share programs; None if that is unsure.
+    """
 
-    def _run_burst(
-        self, training: bool, has_gaps: bool, shares: list[Share], pace: Tensor, first: Tensor, steps: Tensor
-    ) -> tuple[Logs, Tensor]:
-        model = self._model
-        paced = training and isinstance(model.optimizer, DecayingAdam)
+    def __init__(
+        self, model: Trainable, network: Network, replicas: Replicas, variables: Variables, key: Hashable
+    ) -> None:
+        self._model, self.network, self._replicas, self._variables, self._key = model, network, replicas, variables, key
+        own = programs.ProgramCache()
+        self._programs = own if key is None else programs.cache_for(variables, own)
+        self._constants = {name: ops.convert_to_tensor(array) for name, array in network.levels[0].constants.items()}
+        self._extra_logs: dict[bool, list[str]] = {True: [], False: []}
 
-        def run_share(share: Share) -> Tensor:
-            def step(i: Tensor, extras: Tensor) -> Tensor:
-                rows, present = (backend.shard(ops.take(array, i, axis=0)) for array in share[1:])
-                x, y, weight = share.table.map(lambda array: ops.take(array, rows, axis=0))
-                if paced:
-                    model.optimizer.pace.assign(ops.take(pace, i))
-                observed = ops.logical_not(ops.isnan(x)) if has_gaps else None
-                batch = Batch(x, y, weight * ops.cast(present, weight.dtype), observed, first + i)
-                return self._with_extras(training, (model.train_step if training else model.test_step)(batch), extras)
+    def run(self, training: bool, has_gaps: bool, burst: Burst, lr_scale: Any = 1.0, first: int = 0) -> Logs:
+        """Runs one burst. If it diverges, puts every variable back and raises.
 
-            return backend.loop(steps, step, ops.zeros((_MOST_EXTRA_LOGS,), "float32"), self.variables)
-
-        extras = model._replicas.run(run_share, shares)
-        if paced:
-            model.optimizer.pace.assign(1.0)
-        logs = model.get_metrics_result() | {name: extras[i] for i, name in enumerate(self._extra_logs[training])}
-        return logs, sum(ops.sum(weight) for weight in model.trainable_weights)
-
-    def _with_extras(self, training: bool, logs: Logs | None, blank: Tensor) -> Tensor:
-        """What an overridden step logs besides the metrics, as a vector of fixed length that a loop can carry."""
-        known = self._model.get_metrics_result() if len(logs or ()) else ()
-        self._extra_logs[training] = names = [name for name in logs or () if name not in known]
-        if len(names) > _MOST_EXTRA_LOGS:
-            raise ValueError(
-                f"A step may log at most {_MOST_EXTRA_LOGS} values that are not metrics. Received: {names}"
-            )
-        if not logs or not names:
-            return blank
-        values = ops.stack([ops.mean(ops.cast(logs[name], "float32")) for name in names])
-        return ops.concatenate([values, blank[len(names) :]])
-
-    def run(self, training: bool, has_gaps: bool, burst: Burst, pace: np.ndarray | None = None, first: int = 0) -> Logs:
-        """Runs one burst, from batch `first` of the epoch. If it diverges, puts every variable back and raises."""
-        guarded = self.variables if training else []
+        Args:
+            lr_scale: What the learning rate is multiplied by at each step.
+            first: The number of the burst's first batch within its epoch.
+        """
+        guarded = self._variables if training else []
         before = [backend.read(variable) for variable in guarded]
-        length = len(burst.shares[0].index)
-        pace = np.ones(length, "float32") if pace is None else pace.astype("float32")
-        steps = backend.trip_count(burst.steps) if length > 1 else 1
-        results, checksum = self._run(training, has_gaps, burst.shares, pace, backend.trip_count(first), steps)
+        scales = np.ones(len(burst.shards[0].index), "float32")
+        scales[: burst.steps] = lr_scale
+        steps = backend.trip_count(burst.steps) if len(scales) > 1 else 1
+        args = training, has_gaps, self._constants, burst.shards, scales, backend.trip_count(first), steps
+        if self._model.run_eagerly:
+            results, checksum = backend.eagerly(self._loop)(*args)
+        else:
+            options = {"writes": True, "jit": self._model.jit_compile}
+            results, checksum = self._programs.run(self._key, self._loop, args, self._variables, **options)
         logs = {name: backend.to_numpy(value) if np.shape(value) else float(value) for name, value in results.items()}
         if training and not math.isfinite(logs["loss"] + float(checksum)):
             backend.assign(guarded, before)
@@ -81,3 +73,41 @@ class Runner:
                 "been put back. Lower the learning rate, or set the optimizer's `clipnorm`."
             )
         return logs
+
+    def _loop(self, training: bool, has_gaps: bool, constants: Any, shards: list[Shard], *schedule: Tensor) -> Any:
+        """The compiled part of `run`. Returns the logs, and a sum that is finite if all weights are."""
+        model, network, (scales, first, steps) = self._model, self.network.with_first(constants=constants), schedule
+        is_scaled = training and isinstance(model.optimizer, DecayingAdam)
+
+        def run_shard(shard: Shard) -> Tensor:
+            def step(i: Tensor, extras: Tensor) -> Tensor:
+                rows, present = (backend.shard(ops.take(array, i, axis=0)) for array in shard[1:])
+                x, y, weight = shard.table.map(lambda array: ops.take(array, rows, axis=0))
+                if is_scaled:
+                    model.optimizer.lr_scale.assign(ops.take(scales, i))
+                observed = ops.logical_not(ops.isnan(x)) if has_gaps else None
+                batch = Batch(x, y, weight * ops.cast(present, weight.dtype), observed, first + i)
+                outside = current_turn.set(Turn(model, network, batch))
+                try:
+                    return self._as_vector(training, (model.train_step if training else model.test_step)(batch), extras)
+                finally:
+                    current_turn.reset(outside)
+
+            return backend.loop(steps, step, ops.zeros((_MOST_EXTRA_LOGS,), "float32"), self._variables)
+
+        extras = self._replicas.run(run_shard, shards)
+        if is_scaled:
+            model.optimizer.lr_scale.assign(1.0)
+        logs = model.get_metrics_result() | {name: extras[i] for i, name in enumerate(self._extra_logs[training])}
+        return logs, sum(ops.sum(weight) for weight in network.learned)
+
+    def _as_vector(self, training: bool, logs: Logs | None, blank: Tensor) -> Tensor:
+        """What an overridden step logs besides the metrics, as a vector of fixed length that a loop can carry."""
+        known = self._model.get_metrics_result() if len(logs or ()) else ()
+        self._extra_logs[training] = names = [name for name in logs or () if name not in known]
+        if len(names) > _MOST_EXTRA_LOGS:
+            raise ValueError(f"A step may log at most {_MOST_EXTRA_LOGS} values besides metrics. Received: {names}")
+        if not logs or not names:
+            return blank
+        values = ops.stack([ops.mean(ops.cast(logs[name], "float32")) for name in names])
+        return ops.concatenate([values, blank[len(names) :]])

@@ -1,5 +1,8 @@
 """What training carries from step to step besides the weights."""
 
+import dataclasses
+import itertools
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,14 +24,13 @@ class TrainingState:
     """
 
     def __init__(self, seed: int) -> None:
-        self.epoch = 0
         self.key = _variable("key", noise.make_key(seed))
         self.steps = _variable("steps", np.zeros((), backend.index))
         self.extra_decay = _variable("extra_decay", np.zeros((), "float32"))
         """What the data needs beyond the default optimizer's `kernel_decay`."""
         self.carried: dict[str, keras.Variable] = {}
-        """The rule's own."""
-        self._sampling_calls = 0
+        """The rule's own state, such as its chains."""
+        self._sampling_calls = itertools.count(1)  # safe for threads to share
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
@@ -53,25 +55,87 @@ class TrainingState:
         return backend.to_numpy(self.key).astype("uint32").tolist()
 
     def shuffler(self, *position: int) -> np.random.Generator:
-        """Depends only on saved state, so a resumed epoch sees the same order."""
+        """A generator to shuffle rows with. It depends only on saved state, so a resumed epoch sees the same order."""
         return np.random.default_rng([*self._words(), *position])
 
     def sampling_key(self, seed: int | None, is_seeded: bool) -> np.ndarray:
         """A new key for each call, apart from training's noise; or the one that `seed` fixes."""
         if seed is not None or not is_seeded:
             return noise.make_key(noise.resolve_seed(seed), 0)
-        self._sampling_calls += 1
-        return noise.make_key(*self._words(), self._sampling_calls)
+        return noise.make_key(*self._words(), next(self._sampling_calls))
 
-    def save(self, store: Any) -> None:
-        store["epoch"] = self.epoch
-        for name, variable in self.variables.items():
-            store[name] = backend.to_numpy(variable)
-
-    def load(self, store: Any) -> None:
+    def load(self, saved: Mapping[str, np.ndarray]) -> None:
         """Skips chains that another sampler made: the weights are still good."""
-        self.epoch = int(np.asarray(store["epoch"]))
-        saved = set(store.keys())
         for name, variable in self.variables.items():
-            if name in saved and store[name].shape == tuple(variable.shape):
-                variable.assign(np.asarray(store[name]).astype(variable.dtype))
+            if name in saved and saved[name].shape == tuple(variable.shape):
+                variable.assign(saved[name].astype(variable.dtype))
+
+
+@dataclasses.dataclass
+class Mixing:
+    """What `MixingWatch` has found."""
+
+    tempering: bool = False
+    looked_at: int = 0
+    """The step of its last look at the chains."""
+    slowed: float = 1.0
+    """What the learning rate is multiplied by, after collapses."""
+
+
+@dataclasses.dataclass
+class SearchState:
+    """Where `Search` stands. The first four fields describe the current round."""
+
+    kind: str
+    """One of "first"; "decay", to try another; "longer"; "rest", to end the budget; "fold", on all rows; "done"."""
+    first_epoch: int
+    epochs: int
+    decay: float
+    untried: list[float]
+    """Factors by which the best weight decay has yet to be changed."""
+    best_decay: float
+    starting_score: float
+    """That of the model as it came."""
+    scores: list[float] = dataclasses.field(default_factory=list)
+    """Those of the finished rounds."""
+    spent: float = 0.0
+    fold_epochs: int = 0
+    """The length of the round on all rows, if not that of the round before it."""
+
+
+@dataclasses.dataclass
+class Progress:
+    """What training has found and decided so far. Saved, so that a resumed run acts alike."""
+
+    epoch: int = 0
+    mixing: Mixing = dataclasses.field(default_factory=Mixing)
+    search: SearchState | None = None
+    snapshots: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
+    """Earlier weights to go back to, by name."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        notes = {f"{name}_{i}": one for name, weights in self.snapshots.items() for i, one in enumerate(weights)}
+        notes |= vars(self.mixing) | ({"search": as_array(vars(self.search))} if self.search else {})
+        return {"epoch": np.array(self.epoch)} | {f"note_{name}": np.asarray(one) for name, one in notes.items()}
+
+    @classmethod
+    def of(cls, saved: Mapping[str, np.ndarray]) -> "Progress":
+        """The inverse of `arrays`."""
+        notes = {name.removeprefix("note_"): value for name, value in saved.items() if name.startswith("note_")}
+        mixing = Mixing(**{name: notes[name].item() for name in vars(Mixing()) if name in notes})
+        progress = cls(
+            int(saved["epoch"]), mixing, SearchState(**from_array(notes["search"])) if "search" in notes else None
+        )
+        for name in (name[:-2] for name in notes if name.endswith("_0")):
+            numbered = (notes.get(f"{name}_{i}") for i in range(len(notes)))
+            progress.snapshots[name] = [weight for weight in numbered if weight is not None]
+        return progress
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Plain values as the bytes of their JSON, since a weights file holds only arrays."""
+    return np.frombuffer(json.dumps(value).encode(), "uint8")
+
+
+def from_array(array: np.ndarray) -> Any:
+    return json.loads(array.astype("uint8").tobytes())

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import threading
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import keras
@@ -13,19 +14,20 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend
 from keras_dbn.backend.noise import Noise, resolve_seed
+from keras_dbn.core.network import Network
 from keras_dbn.data.batch import Batch
-from keras_dbn.machine import Stack
-from keras_dbn.training import sharing, update
+from keras_dbn.rules.base import Measurement, Rule
+from keras_dbn.sampling.generators import Generator
+from keras_dbn.training import update
 from keras_dbn.training.optimizer import DecayingAdam
-from keras_dbn.training.rule import Measurement, Rule
-from keras_dbn.training.runner import Logs, Runner
-from keras_dbn.training.state import TrainingState
+from keras_dbn.training.runner import Runner
+from keras_dbn.training.state import Progress, TrainingState
+from keras_dbn.training.trainable import Logs, Trainable
 
 # An RBM's loss takes a matrix product that learning does not need. One with more weights than this
 # measures one row in eight while it trains.
 _FULLY_MONITORED_WEIGHTS = 2**16
 _MONITORING_PERIOD = 8
-_NOTE = "note_"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,49 +40,151 @@ class _GivenLoss:
     def __call__(self, target: Tensor, output: Tensor) -> Tensor:
         loss = self.function(*(ops.reshape(rows, (-1, *self.row_shape)) for rows in (target, output)))
         loss = ops.mean(loss, axis=tuple(range(1, len(loss.shape)))) if len(loss.shape) > 1 else loss
-        return ops.cast(ops.broadcast_to(loss, target.shape[:1]), target.dtype)
+        return ops.cast(ops.broadcast_to(loss, ops.shape(target)[:1]), target.dtype)
 
 
 class Trainer:
-    """A plain object, so that Keras neither tracks nor saves what it holds."""
+    """A plain object, so that Keras neither tracks nor saves what it holds.
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    Args:
+        logged: The measures that the model always logs.
+    """
+
+    def __init__(self, model: Trainable, logged: tuple[str, ...]) -> None:
+        self.model, self.replicas, self.progress = model, backend.replicas(), Progress()
         self.options: dict[str, Any] = {}
         """The arguments of `compile`, but for the optimizer."""
         self.measures: dict[str, keras.metrics.Mean] = {}
-        self.built_optimizer: keras.Optimizer | None = None
-        """Any other may belong to another model, which Keras notices only while tracing."""
-        self.notes: dict[str, np.ndarray] = {}
-        """What training has found and decided so far. Saved, but of no effect on what the model computes."""
+        self.examples: np.ndarray | None = None
+        """A few rows of the latest training data, for callbacks to draw."""
+        self._logged, self._lock = logged, threading.Lock()
         self._asked: tuple[str, ...] = ()
+        self._compares, self._optimizer_defaults = False, dict[str, Any]()
         self._loss: Any = None
-        self._compares = False
-        self._state: TrainingState | None = None
-        self._prepared_for: Any = None
-        self._runner: tuple[Hashable, Runner | sharing.Borrower] | None = None
-        self._input_units: Any = None
+        self._own_optimizer: keras.Optimizer | None = None
+        self._state: tuple[Rule, TrainingState] | None = None
+        self._runner: tuple[Hashable, Runner] | None = None
+
+    # One batch.
+
+    def train_step(self, network: Network, batch: Batch) -> Logs:
+        """One update: the rule gives the gradients, and `update.apply` changes the weights."""
+        rule, state = self.rule, self.state
+        step = rule.step(network.stack(), batch, state.values(), Noise(state.key.value).at(state.steps.value))
+        self._track(step.logs, batch.weight)
+        penalty = _weight_penalty(network)
+        units = network.levels[0].machine().visible
+
+        def monitor(rows: int | None = None) -> None:
+            self._record(step.measure(rows), units.squared_error, penalty, batch.weight[:rows])
+
+        if (
+            rule.measures_cheaply
+            or network.levels[0].coupling.links <= _FULLY_MONITORED_WEIGHTS
+            or not batch.x.shape[0]
+        ):
+            monitor()
+        elif backend.branches_cheaply():
+            # Whole batches, since a product with a few rows still has to read all of the kernel.
+            backend.when(ops.equal(batch.number % _MONITORING_PERIOD, 0), monitor, self.model.metrics_variables)
+        else:
+            monitor(math.ceil(batch.x.shape[0] / _MONITORING_PERIOD))
+        update.apply(self.model.optimizer, network.levels, step, rule.centered, state.extra_decay.value)
+        state.assign(step.state)
+        state.steps.assign(state.steps.value + 1)
+        return self.model.get_metrics_result()
+
+    def test_step(self, network: Network, batch: Batch) -> Logs:
+        stack, state = network.stack(), self.state
+        measurement = self.rule.measure(stack, batch, state.values(), Noise(state.key.value))
+        self._record(measurement, stack.levels[0].visible.squared_error, _weight_penalty(network), batch.weight)
+        return self.model.get_metrics_result()
+
+    def _record(
+        self, measurement: Measurement, squared_error: Any, penalty: Callable[[], Tensor], weight: Tensor
+    ) -> None:
+        target, output, values = measurement
+        if "reconstruction_error" in self.measures:
+            values = values | {"reconstruction_error": ops.sum(squared_error(target, output), axis=1)}
+        self._track(values | {"loss": values["loss"] + penalty()}, weight)
+        if self._compares:
+            self.model.compute_metrics(target, target, output, weight)
+
+    def _track(self, values: dict[str, Tensor], weight: Tensor) -> None:
+        """Each of `values` is a number for each row, or one for all of them."""
+        for name, value in values.items():
+            self.measures[name].update_state(ops.broadcast_to(value, ops.shape(weight)), weight)
+
+    # The rule and its state.
+
+    @property
+    def rule(self) -> Rule:
+        """From the model's settings as they are now."""
+        loss = self._loss and _GivenLoss(self._loss, self.model.network.levels[0].row_shape)
+        rule = self.model.learning_rule(self._asked, loss)
+        return rule.tempered(self.replicas.count) if self.progress.mixing.tempering else rule
+
+    @property
+    def state(self) -> TrainingState:
+        """Made on first use, and kept up with the entries that the current rule carries."""
+        rule = self.rule
+        with self._lock:
+            if self._state is None or self._state[0] != rule:
+                with self.replicas.scope():
+                    state = self._state[1] if self._state else TrainingState(resolve_seed(self.model.seed))
+                    state.carry(rule.init(self.model.network.stack()))
+                self._state = rule, state
+        return self._state[1]
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self._state and self._state[1].step_count())
+
+    def generator(self) -> Generator:
+        """Draws from the current weights, in the way that goes with the rule."""
+        network, values = self.model.network, self.state.values()
+        return self.model.learning_rule().generator(
+            network, values, self.rule.chains(values) if self.is_trained else None
+        )
+
+    def snapshot(self, name: str) -> None:
+        """Keeps a copy of the weights in `progress`."""
+        self.progress.snapshots[name] = [
+            *map(backend.to_numpy, [*self.model.network.variables, self.state.extra_decay])
+        ]
+
+    def restore(self, name: str) -> bool:
+        """Goes back to a `snapshot`, and returns whether there was one of that name."""
+        if values := self.progress.snapshots.get(name):
+            backend.assign([*self.model.network.variables, self.state.extra_decay], values)
+        return bool(values)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that training needs to go on, besides the weights and the optimizer."""
+        return self.progress.arrays() | {name: backend.to_numpy(one) for name, one in self.state.variables.items()}
+
+    def load(self, saved: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `arrays`."""
+        self.progress = Progress.of(saved)
+        self.state.load(saved)
 
     # Compiling.
 
-    def compile(self, optimizer: Any, **options: Any) -> None:
+    def compile(self, optimizer: Any, defaults: dict[str, Any], **options: Any) -> None:
+        """`defaults` are the arguments of the `DecayingAdam` that "auto" stands for."""
         model, automatic_jit = self.model, options["jit_compile"] == "auto"
         if options["steps_per_execution"] != "auto":
             settings.check_count("steps_per_execution", options["steps_per_execution"])
-        given, optional = keras.tree.flatten(options["metrics"] or []), model._rule().optional_measures
+        given, optional = options["metrics"] or [], model.learning_rule().optional_measures
         asked, comparisons = [m for m in given if m in optional], [m for m in given if m not in optional]
         compares = self._compares or bool(comparisons)
         loss = None if options["loss"] is None else keras.losses.get(options["loss"])
-        model._rule(tuple(asked), loss)  # refuses what does not suit it
-        with model._replicas.scope(), warnings.catch_warnings():
+        model.learning_rule(tuple(asked), loss)  # refuses what does not suit it
+        with self.replicas.scope(), warnings.catch_warnings():
             if automatic_jit:
                 # Keras turns XLA off where it cannot run, and warns as if the user had asked for it.
                 warnings.filterwarnings("ignore", ".*jit_compile")
-            optimizer = (
-                DecayingAdam(model._peak_rate(), **model._optimizer_settings())
-                if optimizer == "auto"
-                else keras.optimizers.get(optimizer)
-            )
+            optimizer = DecayingAdam(**defaults) if optimizer == "auto" else keras.optimizers.get(optimizer)
             keras.Model.compile(
                 model,
                 getattr(optimizer, "inner_optimizer", optimizer),  # the rules do their own scaling for float16
@@ -91,82 +195,88 @@ class Trainer:
                 jit_compile=backend.compiles_by_default if automatic_jit else options["jit_compile"],
                 auto_scale_loss=False,
             )
-        if self._state and not self.has_default_optimizer():
-            self._state.extra_decay.assign(0.0)
-        self.options, self._asked, self._compares = options, tuple(asked), compares
+        self.options, self._asked, self._compares, self._optimizer_defaults = options, tuple(asked), compares, defaults
         self._loss = getattr(loss, "call", loss)  # before any reduction over rows
-        self.forget_programs()
+        if self._state and not self.has_default_optimizer():
+            self._state[1].extra_decay.assign(0.0)
+        self.forget_runner()
 
-    def forget_programs(self) -> None:
-        self._runner, self.measures, self.built_optimizer = None, {}, None
+    def forget_runner(self) -> None:
+        self._runner, self.measures = None, {}
 
     def build_optimizer(self) -> None:
         """Makes slots for frozen weights too, so that freezing never changes what is saved."""
         if not self.model.optimizer.built:
-            with self.model._replicas.scope():
-                self.model.optimizer.build(self.learned_weights())
-            self.built_optimizer = self.model.optimizer
+            with self.replicas.scope():
+                self.model.optimizer.build(self.model.network.learned)
+            self._own_optimizer = self.model.optimizer
 
-    def learned_weights(self) -> list[keras.Variable]:
-        return [weight for level in self.model._levels() for weight in level._learned().values()]
-
-    @property
-    def rule(self) -> Rule:
-        """From the model's settings as they are now."""
-        return self.model._rule(self._asked, self._loss and _GivenLoss(self._loss, self.model.row_shape))
-
-    @property
-    def state(self) -> TrainingState:
-        """With the entries that the current rule carries."""
-        if (rule := self.rule) != self._prepared_for or self._state is None:
-            with self.model._replicas.scope():
-                self._state = self._state or TrainingState(resolve_seed(self.model.seed))
-                self._state.carry(rule.init(self.model._stack()))
-            self._prepared_for = rule
-        return self._state
-
-    def runner(self, shared: bool = True) -> Runner | sharing.Borrower:
-        """Compiles again whenever anything that a step depends on has changed."""
+    def runner(self) -> Runner:
+        """Makes all variables that a step needs. There is a new runner whenever the step has changed."""
         model = self.model
         if model.optimizer is None:
             model.compile()
         self.build_optimizer()
-        self._input_units, state = model.input_units, self.state
-        description = self._description()
-        if self._runner is None or self._runner[0] != (description, model.optimizer):
-            self._build_metrics()
+        network, rule, state = model.network, self.rule, self.state
+        network = network.with_first(form=network.levels[0].input_units().in_programs()[0])
+        frozen = tuple(weight.trainable for weight in network.variables)
+        step = rule, network.form, frozen, _config(model.optimizer), model.jit_compile, model.run_eagerly
+        if self._runner is None or self._runner[0] != (step, model.optimizer):
+            self._build_metrics(network)
             variables = [*model.weights, *state.variables.values(), *model.optimizer.variables]
             variables += model.metrics_variables
-            runner = sharing.runner_for(model, description, variables) if shared else Runner(model, variables)
-            self._runner = (description, model.optimizer), runner
+            self._runner = (step, model.optimizer), Runner(model, network, self.replicas, variables, self._key(step))
         return self._runner[1]
 
-    def _description(self) -> Any:
-        """All that a step depends on besides the values of variables."""
-        model = self.model
-        frozen = tuple(weight.trainable for weight in model.weights)
-        optimizer = {}
-        if type(model.optimizer) in sharing.OPTIMIZERS and isinstance(model.optimizer.learning_rate, keras.Variable):
-            optimizer = model.optimizer.get_config() | {"name": None, "learning_rate": None}
-        how = type(model), type(model.optimizer), model.jit_compile, model.run_eagerly
-        return how, self.rule, self._stack().form, frozen, repr(optimizer)
+    def _key(self, step: tuple[Any, ...]) -> Hashable:
+        """What identifies the step among all models; None if the user's code may take part in it."""
+        model, optimizer, (rule, *rest) = self.model, self.model.optimizer, step
+        named = [self.options["loss"] or "", *(self.options["metrics"] or [])]
+        limits = [one for weight in model.network.variables for one in (weight.regularizer, weight.constraint)]
+        limits += rule.activity_regularizers
+        is_known = (
+            all(
+                type(one).__module__.startswith(("keras.", "keras_dbn."))
+                for one in filter(None, [model, optimizer, *limits])
+            )
+            and all(isinstance(one, str) for one in named)
+            and not {"train_step", "test_step", "update_step"} & {*vars(model), *vars(optimizer)}
+            and optimizer is self._own_optimizer  # another model's is refused only while tracing
+            and not optimizer.weight_decay  # its config leaves out which weights are spared
+            and isinstance(optimizer.learning_rate, keras.Variable)
+        )
+        if not (is_known and backend.compiles_by_default and self.replicas.count == 1):
+            return None
+        plain = dataclasses.replace(rule, activity_regularizers=(), loss=None)
+        return type(model), plain, *rest, *named, *map(_config, limits)
 
-    def _build_metrics(self) -> None:
-        model = self.model
-        names = dict.fromkeys([*model._default_measures, *self.rule.training_measures, *self._asked])
-        with model._replicas.scope():
+    def _build_metrics(self, network: Network) -> None:
+        names = dict.fromkeys([*self._logged, *self.rule.training_measures, *self._asked])
+        with self.replicas.scope():
             self.measures = {name: self.measures.get(name) or keras.metrics.Mean(name) for name in names}
             if self._compares:
-                rows = ops.zeros((1, math.prod(model.row_shape)), model.variable_dtype)
+                rows = ops.zeros((1, network.width), network.dtype)
                 with keras.StatelessScope():  # Keras makes their variables on first use
-                    model.compute_metrics(rows, rows, rows, rows[:, 0])
+                    self.model.compute_metrics(rows, rows, rows, rows[:, 0])
 
-    # What is adjusted between bursts.
+    # The default optimizer, which follows the data.
 
     def has_default_optimizer(self) -> bool:
         """Whatever its rate, which callbacks may move."""
-        ours, default = self.model.optimizer, self.model._optimizer_settings()
-        return type(ours) is DecayingAdam and all(getattr(ours, name) == value for name, value in default.items())
+        ours, fixed = self.model.optimizer, self._optimizer_defaults.keys() - {"learning_rate"}
+        return type(ours) is DecayingAdam and all(getattr(ours, one) == self._optimizer_defaults[one] for one in fixed)
+
+    def own_rate(self) -> float | None:
+        """The default optimizer's peak rate, if the user or a callback has set it."""
+        rate = backend.to_numpy(self.model.optimizer.learning_rate)
+        return None if rate == np.float32(self._optimizer_defaults["learning_rate"]) else float(rate)
+
+    def tune_optimizer(self, defaults: dict[str, Any]) -> None:
+        """Gives a default optimizer that was made before the data was seen the arguments that suit it."""
+        if self.has_default_optimizer() and not self.model.optimizer.built:
+            for name in defaults.keys() - ({"learning_rate"} if self.own_rate() is not None else set()):
+                setattr(self.model.optimizer, name, defaults[name])
+            self._optimizer_defaults = defaults
 
     @property
     def kernel_decay(self) -> float | None:
@@ -180,87 +290,18 @@ class Trainer:
         if self.has_default_optimizer():
             self.state.extra_decay.assign(max(0.0, value - self.model.optimizer.kernel_decay))
 
-    def note_weights(self, name: str) -> None:
-        self.notes |= {f"{name}_{i}": backend.to_numpy(one) for i, one in enumerate(self._noted())}
 
-    def restore_weights(self, name: str) -> bool:
-        """Returns whether there were any of that name."""
-        if found := f"{name}_0" in self.notes:
-            backend.assign(self._noted(), [self.notes[f"{name}_{i}"] for i in range(len(self._noted()))])
-        return found
+def _weight_penalty(network: Network) -> Callable[[], Tensor]:
+    """The regularizers' sum at the present weights, computed only if it is asked for."""
+    values = [
+        (weight.regularizer, weight.value) for weight in network.learned if weight.regularizer and weight.trainable
+    ]
+    return lambda: sum((regularizer(value) for regularizer, value in values), 0.0)
 
-    def _noted(self) -> list[keras.Variable]:
-        return [*self.model.weights, self.state.extra_decay]
 
-    def forget_notes(self, *prefixes: str) -> None:
-        self.notes = {name: value for name, value in self.notes.items() if not name.startswith(prefixes)}
-
-    def save(self, store: Any) -> None:
-        self.state.save(store)
-        for name, value in self.notes.items():
-            store[_NOTE + name] = value
-
-    def load(self, store: Any) -> None:
-        names = list(store.keys())
-        self.notes = {name.removeprefix(_NOTE): np.asarray(store[name]) for name in names if name.startswith(_NOTE)}
-        self.state.load(store)
-
-    # One batch.
-
-    def _stack(self) -> Stack:
-        stack = self.model._stack()
-        first, *upper = stack.levels
-        linear = None if self._input_units.bounds else stack.linear  # all zeros
-        first = first._replace(units=(self._input_units, first.units[1]))
-        return dataclasses.replace(stack, levels=[first, *upper], linear=linear)
-
-    def _ready(self, data: Any) -> tuple[Rule, Stack, Batch, TrainingState]:
-        if self._runner is None:
-            self.runner()
-        batch = Batch.of(data, math.prod(self.model.row_shape), self.model.variable_dtype)
-        return self.rule, self._stack(), batch, self.state
-
-    def train_step(self, data: Any) -> Logs:
-        rule, stack, batch, state = self._ready(data)
-        step = rule.step(stack, batch, state.values(), Noise(state.key.value).at(state.steps.value))
-        self._track(step.logs, batch.weight)
-        penalty = self._weight_penalty()
-
-        def monitor(rows: int | None = None) -> None:
-            self._record(step.measure(rows), penalty, batch.weight[:rows])
-
-        if rule.measures_cheaply or stack.levels[0].coupling.links <= _FULLY_MONITORED_WEIGHTS:
-            monitor()
-        elif backend.branches_cheaply():
-            # Whole batches, since a product with a few rows still has to read all of the kernel.
-            backend.when(ops.equal(batch.number % _MONITORING_PERIOD, 0), monitor, self.model.metrics_variables)
-        else:
-            monitor(math.ceil(batch.x.shape[0] / _MONITORING_PERIOD))
-        update.apply(self.model.optimizer, self.model._levels(), step, rule.centered, state.extra_decay.value)
-        state.assign(step.state)
-        state.steps.assign(state.steps.value + 1)
-        return self.model.get_metrics_result()
-
-    def test_step(self, data: Any) -> Logs:
-        rule, stack, batch, state = self._ready(data)
-        measurement = rule.measure(stack, batch, state.values(), Noise(state.key.value))
-        self._record(measurement, self._weight_penalty(), batch.weight)
-        return self.model.get_metrics_result()
-
-    def _weight_penalty(self) -> Callable[[], Tensor]:
-        values = [(weight.regularizer, weight.value) for weight in self.model.trainable_weights if weight.regularizer]
-        return lambda: sum((regularizer(value) for regularizer, value in values), 0.0)
-
-    def _record(self, measurement: Measurement, penalty: Callable[[], Tensor], weight: Tensor) -> None:
-        target, output, values = measurement
-        if "reconstruction_error" in self.measures:
-            errors = self._input_units.squared_error(target, output)
-            values = values | {"reconstruction_error": ops.sum(errors, axis=1)}
-        self._track(values | {"loss": values["loss"] + penalty()}, weight)
-        if self._compares:
-            self.model.compute_metrics(target, target, output, weight)
-
-    def _track(self, values: dict[str, Tensor], weight: Tensor) -> None:
-        """Each of `values` is a number for each row, or one for all of them."""
-        for name, value in values.items():
-            self.measures[name].update_state(ops.broadcast_to(value, weight.shape), weight)
+def _config(one: Any) -> Hashable:
+    """The type and settings of a Keras object, without those that a program reads from a variable or not at all."""
+    is_stock = type(one).__module__.startswith(("keras.", "keras_dbn."))
+    if not is_stock or not isinstance(getattr(one, "learning_rate", None), keras.Variable | None):
+        return type(one)
+    return type(one), repr(one.get_config() | {"name": None, "learning_rate": None})

@@ -5,39 +5,42 @@ writes the fields as (v - mean) kernel + bias. The optimizer steps in those coor
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
-from keras import ops
 
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.machine import Machine
-from keras_dbn.training.rule import Step
+from keras_dbn.core.machine import Machine
+from keras_dbn.core.network import LevelWeights
+from keras_dbn.couplings import Coupling
+from keras_dbn.rules.base import Step
+from keras_dbn.training.optimizer import DecayingAdam
 
 
-def apply(optimizer: keras.Optimizer, levels: Sequence[Any], step: Step, centered: bool, extra_decay: Tensor) -> None:
+def apply(
+    optimizer: keras.Optimizer, levels: Sequence[LevelWeights], step: Step, centered: bool, decay: Tensor
+) -> None:
+    """Updates the weights in place. `decay` is what the data needs beyond a `DecayingAdam`'s own `kernel_decay`."""
     pairs, shifted = [], []
     for level, given, means in zip(levels, step.gradients, step.means, strict=True):
-        learned, coupling = level._learned(), level._coupling
+        learned, coupling = level.learned, level.coupling
         given = given | {"hidden_bias": coupling.positions * coupling.pooled(given["hidden_bias"])}
         gradients = {name: _regularized(given[name], weight) for name, weight in learned.items() if weight.trainable}
         # The biases must be free to follow the kernel.
-        if centered and len(gradients) == len(learned) and level.bias_constraint is None:
-            gradients = _centered(level._machine(), gradients, *means)
-            shifted.append((level, means, shifts(level._machine(), *means)))
+        if centered and len(gradients) == len(learned) and learned["hidden_bias"].constraint is None:
+            gradients = _centered(coupling, gradients, *means)
+            shifted.append((level, means, shifts(level.machine(), *means)))
         if not level.visible.learns_bias and "visible_bias" in gradients:
             gradients["visible_bias"] *= 0
         pairs += [(optimizer.scale_loss(gradient), learned[name]) for name, gradient in gradients.items()]
-    if getattr(optimizer, "kernel_decay", 0):
-        rate = ops.cast(optimizer.learning_rate, "float32") * ops.cast(optimizer.pace, "float32") * extra_decay
-        for _, weight in pairs:
-            if len(weight.shape) > 1:
-                weight.assign(weight.value * ops.cast(1 - rate, weight.dtype))
+
+    if isinstance(optimizer, DecayingAdam) and optimizer.kernel_decay:
+        optimizer.decay_kernels([weight for _, weight in pairs], optimizer.learning_rate, decay)
     optimizer.apply(*map(list, zip(*pairs, strict=True)))
+
     for level, means, before in shifted:
-        after = shifts(level._machine(), *means)
-        for bias, old, new in zip((level.visible_bias, level.hidden_bias), before, after, strict=True):
-            bias.assign(bias + (old - new))
+        after = shifts(level.machine(), *means)
+        for name, old, new in zip(("visible_bias", "hidden_bias"), before, after, strict=True):
+            level.learned[name].assign(level.learned[name] + (old - new))
 
 
 def _regularized(gradient: Tensor, weight: keras.Variable) -> Tensor:
@@ -46,10 +49,10 @@ def _regularized(gradient: Tensor, weight: keras.Variable) -> Tensor:
     return gradient + backend.input_gradient(weight.regularizer, backend.read(weight)) / backend.replica_count()
 
 
-def _centered(machine: Machine, gradients: dict[str, Tensor], v_mean: Tensor, h_mean: Tensor) -> dict[str, Tensor]:
+def _centered(coupling: Coupling, gradients: dict[str, Tensor], v_mean: Tensor, h_mean: Tensor) -> dict[str, Tensor]:
+    """The gradients in centered coordinates, which differ from the plain ones only for the kernels."""
     result, down = dict(gradients), "decoder_kernel" if "decoder_kernel" in gradients else "kernel"
-    coupling = machine.coupling
-    hidden = coupling.spread(gradients["hidden_bias"] / coupling.positions)
+    hidden = coupling.broadcast(gradients["hidden_bias"] / coupling.positions)
     result["kernel"] = result["kernel"] - coupling.row_gradient(v_mean, hidden)
     result[down] = result[down] - coupling.row_gradient(gradients["visible_bias"], h_mean)
     return result

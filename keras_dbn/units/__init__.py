@@ -13,8 +13,9 @@ import keras
 
 from keras_dbn import settings
 from keras_dbn.units.auto import Auto
-from keras_dbn.units.base import Parameter, Units
+from keras_dbn.units.base import Units
 from keras_dbn.units.discrete import Bernoulli, Categorical, Rescaled, Spin
+from keras_dbn.units.encoding import Parameter
 from keras_dbn.units.predicted import Counts, Ratings
 from keras_dbn.units.real import Distant, Gaussian, ReLU
 from keras_dbn.units.table import Table
@@ -54,4 +55,4 @@ def get(identifier: Any, argument: str = "units") -> Units:
     """A unit type from an instance, a config, its name, or the name of its mean ("sigmoid", ...)."""
     if argument == "activation" and identifier in _FUNCTIONS:
         identifier = getattr(identifier, "__name__", "linear")
-    return settings.resolve(identifier, Units, _NAMES | _ACTIVATIONS, argument)  # type: ignore[type-abstract]
+    return settings.resolve(identifier, Units, _NAMES | _ACTIVATIONS, argument)

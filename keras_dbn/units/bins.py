@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 
 from keras_dbn import settings
-from keras_dbn.data import wild
+from keras_dbn.data import outliers
 
 _KNOTS, _MOST_EXACT_VALUES = 16, 24
 DRAWN_VALUES = 32
 _MOST_LISTED_VALUES = 256
-# A class that the surveyed rows lack is rare, not impossible.
+# A class that the sampled rows lack is rare, not impossible.
 _PRIOR_ROWS = 0.1
 # In a long tail standard scores are large, and would outweigh the waves.
 _SCORE_WEIGHT = 0.4
@@ -27,9 +27,11 @@ class Bins(settings.Component):
     kind: str = "number"
     """Or "category" or "ordered", whose knots are the classes' numbers."""
     quantiles: tuple[float, ...] = ()
-    """Of the values that each knot stands for, one knot after another. Empty if those are the knots themselves."""
+    """`DRAWN_VALUES` quantiles of the values around each knot, knot after knot. Empty if all values are knots."""
     continuous: bool = False
     """Whether a draw may lie between two quantiles."""
+    rows: int = 100
+    """How many values the knots were found from."""
 
     @classmethod
     def of_classes(cls, codes: np.ndarray, weights: np.ndarray, count: int, kind: str) -> "Bins":
@@ -41,10 +43,10 @@ class Bins(settings.Component):
         """Knots at quantiles, so that skew does not matter, and at any value that many rows share."""
         if not len(values):
             return cls((0.0,), (1.0,))
-        distinct, places = np.unique(_without_wild(values), return_inverse=True)
+        distinct, places = np.unique(_without_outliers(values), return_inverse=True)
         mass = np.bincount(places, weights) / weights.sum()
         if len(distinct) <= _MOST_EXACT_VALUES:
-            return cls(tuple(distinct.tolist()), tuple(mass.tolist()))
+            return cls(tuple(distinct.tolist()), tuple(mass.tolist()), rows=len(values))
         common = mass > 1 / _KNOTS
         others = _quantiles(distinct[~common], mass[~common], np.linspace(0, 1, _KNOTS - common.sum()))
         knots = np.unique([*others[:-1], *distinct[common], distinct[0], distinct[-1]])
@@ -52,21 +54,22 @@ class Bins(settings.Component):
         middles = (np.arange(DRAWN_VALUES) + 0.5) / DRAWN_VALUES
         quantiles = np.concatenate([_quantiles(distinct, share, middles) for share in shares])
         rates, continuous = shares.sum(axis=1), len(distinct) > _MOST_LISTED_VALUES
-        return cls(tuple(knots.tolist()), tuple(rates.tolist()), "number", tuple(quantiles.tolist()), continuous)
+        points = tuple(knots.tolist()), tuple(rates.tolist())
+        return cls(*points, "number", tuple(quantiles.tolist()), continuous, len(values))
 
     @property
     def mean(self) -> float:
         return float(np.dot(self.rates, self.knots))
 
     @property
-    def spread(self) -> float:
+    def std(self) -> float:
         return float(np.sqrt(np.dot(self.rates, np.square(np.subtract(self.knots, self.mean))))) or 1.0
 
     def log_widths(self) -> list[float]:
-        """Of the stretch that each knot stands for, in spreads."""
+        """For each knot, the log of the stretch of values that it stands for, in standard deviations."""
         if self.kind != "number" or len(self.knots) < 2:
             return [0.0] * len(self.knots)
-        return np.log(np.gradient(self.knots) / self.spread).tolist()
+        return np.log(np.gradient(self.knots) / self.std).tolist()
 
     def basis(self) -> np.ndarray:
         """A row for each knot: its standard score, then ever faster and fainter waves.
@@ -76,7 +79,7 @@ class Bins(settings.Component):
         count = len(self.knots)
         orders = np.arange(1, count)
         waves = np.sqrt(2) * np.cos(np.pi * (np.arange(count)[:, None] + 0.5) / count * orders) / orders
-        return np.column_stack([_SCORE_WEIGHT * np.subtract(self.knots, self.mean) / self.spread, waves])
+        return np.column_stack([_SCORE_WEIGHT * np.subtract(self.knots, self.mean) / self.std, waves])
 
 
 def _quantiles(ascending: np.ndarray, mass: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -84,6 +87,6 @@ def _quantiles(ascending: np.ndarray, mass: np.ndarray, shares: np.ndarray) -> n
     return ascending[np.searchsorted(total, shares * total[-1])]
 
 
-def _without_wild(values: np.ndarray) -> np.ndarray:
-    low, high = wild.bulk(values)
-    return wild.Fence(low, high, wild.WILD_RANGES * (high - low) if high > low else np.inf).tamed(values)
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    low, high = outliers.bulk(values)
+    return outliers.Fence(low, high, outliers.FAR_RANGES * (high - low) if high > low else np.inf).clipped(values)

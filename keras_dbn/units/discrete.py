@@ -9,8 +9,9 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
 from keras_dbn.backend.noise import Noise
-from keras_dbn.data.survey import Survey
-from keras_dbn.units.base import Parameter, Units
+from keras_dbn.data.stats import DataStats
+from keras_dbn.units.base import Units
+from keras_dbn.units.encoding import Affine, Parameter
 
 # Keeps the starting bias of a column that is never on finite.
 _RAREST = 1e-4
@@ -54,7 +55,7 @@ class Bernoulli(Units):
 
 
 @settings.register
-class Rescaled(Bernoulli):
+class Rescaled(Bernoulli, Affine):
     """Bernoulli units for data that runs from `offset` to `offset + scale`; by default 8-bit pixels."""
 
     parameters = (Parameter("offset", 0), Parameter("scale", 255))
@@ -62,20 +63,14 @@ class Rescaled(Bernoulli):
     def settled(self, read: Callable[[str], np.ndarray]) -> Units:
         return self.at({parameter.name: float(read(parameter.name)[0]) for parameter in self.parameters})
 
-    def start(self, survey: Survey) -> dict[str, Tensor]:
-        return dict(self.values) | super().start(survey)
+    def start(self, stats: DataStats) -> dict[str, Tensor]:
+        return dict(self.values) | super().start(stats)
 
     def data_bounds(self) -> tuple[float, float]:
         return self.restore(0), self.restore(1)
 
     def scale(self) -> Tensor:
         return self.values["scale"]
-
-    def standardize(self, x: Tensor) -> Tensor:
-        return (x - self.values["offset"]) / self.scale()
-
-    def restore(self, v: Tensor) -> Tensor:
-        return v * self.scale() + self.values["offset"]
 
 
 @settings.register
@@ -138,20 +133,23 @@ class Categorical(Units):
     def field_for(self, mean: Tensor) -> Tensor:
         return ops.log(ops.clip(mean, _RAREST, 1.0))
 
-    def start(self, survey: Survey) -> dict[str, Tensor]:
+    def start(self, stats: DataStats) -> dict[str, Tensor]:
         """A group that is seldom known starts near the others."""
-        means, counts = (
-            values.reshape(-1, self.num_classes) for values in (survey.mean, survey.known * survey.num_rows)
-        )
-        prior = _PRIOR_ROWS * (1 - counts / survey.num_rows)
+        means, counts = (one.reshape(-1, self.num_classes) for one in (stats.mean, stats.known * stats.num_rows))
+        prior = _PRIOR_ROWS * (1 - counts / stats.num_rows)
         means = (counts * means + prior * np.average(means, axis=0, weights=counts[:, 0])) / (counts + prior)
-        return super().start(survey._replace(mean=means.ravel()))
+        return super().start(stats._replace(mean=means.ravel()))
 
     def group_states(self) -> np.ndarray:
         return np.eye(self.num_classes)
 
     def loss(self, x: Tensor, field: Tensor) -> Tensor:
         return -x * ops.reshape(ops.log_softmax(self._grouped(field)), ops.shape(field))
+
+    def choices(self, width: int) -> tuple[np.ndarray, ...]:
+        size, numbers = self.num_classes, np.arange(width)
+        features = (numbers - numbers % size)[:, None] + np.arange(size)
+        return numbers // size, features, np.eye(size)[numbers % size], np.full(width, 1 / size)
 
     def check_width(self, width: int) -> None:
         if width % self.num_classes:

@@ -4,16 +4,17 @@ Hidden units see a row scaled by its own length, so these types predict features
 """
 
 import abc
-from typing import ClassVar, NoReturn
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 from keras import ops
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
-from keras_dbn.backend.noise import Noise
-from keras_dbn.data.survey import Survey
-from keras_dbn.units.base import Parameter, Units
+from keras_dbn.data.stats import DataStats
+from keras_dbn.units.base import Units
+from keras_dbn.units.encoding import FARTHEST, Parameter
 
 _DOCUMENT_LENGTH = 4.0
 _RATING_GAIN = 3.0
@@ -25,20 +26,8 @@ class Predicted(Units, abc.ABC):
     """Base class of types that leave out what is unknown, and learn only by predicting."""
 
     bounds = (0.0, 1.0)
-    generates = False
+    generates = can_be_hidden = one_unit_per_feature = False
     filling_steps = 1
-
-    def _refuse(self) -> NoReturn:
-        raise ValueError(f"{self} units predict features, but have no energy and cannot draw whole rows.")
-
-    def sample(self, field: Tensor, noise: Noise) -> Tensor:
-        self._refuse()
-
-    def log_normalizer(self, field: Tensor) -> Tensor:
-        self._refuse()
-
-    def field_for(self, mean: Tensor) -> Tensor:
-        self._refuse()
 
     def known_states(self, x: Tensor) -> tuple[Tensor, Tensor]:
         v = self.standardize(x)
@@ -51,12 +40,12 @@ class Predicted(Units, abc.ABC):
         return self.loss(x, field)
 
     def nearest_valid(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.where(ops.abs(x) > 1e12, 1e12 * ops.sign(x), x), ops.zeros_like(x)
+        return ops.where(ops.abs(x) > FARTHEST, FARTHEST * ops.sign(x), x), ops.zeros_like(x)
 
     def data_bounds(self) -> None:
         return None
 
-    def fence(self, survey: Survey) -> None:
+    def fence(self, stats: DataStats) -> None:
         return None
 
 
@@ -95,9 +84,9 @@ class Counts(Predicted):
         length = ops.sum(ops.where(x >= 0, x, 0.0), axis=-1, keepdims=True)
         return output * ops.divide_no_nan(length, ops.sum(output, axis=-1, keepdims=True))
 
-    def start(self, survey: Survey) -> dict[str, Tensor]:
-        rarity = np.log((survey.num_rows + 2) / (survey.num_rows * survey.nonzero + 1))
-        totals = survey.mean * survey.num_rows + 0.5
+    def start(self, stats: DataStats) -> dict[str, Tensor]:
+        rarity = np.log((stats.num_rows + 2) / (stats.num_rows * stats.nonzero + 1))
+        totals = stats.mean * stats.num_rows + 0.5
         return {"weight": rarity / np.average(rarity, weights=totals), "bias": np.log(totals / totals.mean())}
 
     def check_range(self, low: float, high: float) -> None:
@@ -120,6 +109,12 @@ class Ratings(Predicted):
     learns_bias = False  # it would fit a rare item's few ratings exactly, and `offset` does its job
     masking_rate = 0.25
 
+    def settled(self, read: Callable[[str], np.ndarray]) -> Units:
+        return self.at({name: read(name) for name in ("lowest", "highest")})
+
+    def learned_range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._own("lowest"), self._own("highest"), np.array(0.01)
+
     def state_features(self, features: int) -> np.ndarray:
         return np.r_[np.arange(features), np.arange(features), 0]
 
@@ -132,16 +127,10 @@ class Ratings(Predicted):
     def _residuals(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Where `x` is known, how far it lies from `offset` there, and each row's sums of those, with the prior."""
         is_gap = ops.isnan(x)
-        known, residual = (
-            1 - ops.cast(is_gap, x.dtype),
-            ops.where(is_gap, 0.0, x - self._own("offset")) / self._own("scale"),
-        )
-        return (
-            known,
-            residual,
-            ops.sum(known, axis=-1, keepdims=True) + _USER_PRIOR,
-            ops.sum(residual, axis=-1, keepdims=True),
-        )
+        known, residual = 1 - ops.cast(is_gap, x.dtype), ops.where(is_gap, 0.0, x - self._own("offset"))
+        residual = residual / self._own("scale")
+        count, total = (ops.sum(one, axis=-1, keepdims=True) for one in (known, residual))
+        return known, residual, count + _USER_PRIOR, total
 
     def standardize(self, x: Tensor) -> Tensor:
         known, residual, count, total = self._residuals(x)
@@ -172,17 +161,13 @@ class Ratings(Predicted):
     def loss(self, x: Tensor, field: Tensor) -> Tensor:
         return ops.square(x - self._predicted(self.mean(field))) / 2
 
-    def start(self, survey: Survey) -> dict[str, Tensor]:
-        x, counts = survey.sample.x, survey.known * survey.num_rows
-        middle, known = np.average(survey.mean, weights=counts), ~np.isnan(x)
-        plain = offset = middle + (survey.mean - middle) * counts / (counts + _ITEM_PRIOR)
+    def start(self, stats: DataStats) -> dict[str, Tensor]:
+        x, counts = stats.sample.x, stats.known * stats.num_rows
+        middle, known = np.average(stats.mean, weights=counts), ~np.isnan(x)
+        plain = offset = middle + (stats.mean - middle) * counts / (counts + _ITEM_PRIOR)
         for _ in range(3):  # an item is not better because generous users rated it
             levels = np.nansum(x - offset, axis=1) / (known.sum(axis=1) + _USER_PRIOR)
             offset = plain - levels @ known / (known.sum(axis=0) + _ITEM_PRIOR)
-        scale = np.sqrt(np.average(survey.spread**2 + (survey.mean - middle) ** 2, weights=counts)) or 1.0
-        return {
-            "offset": offset[self.state_features(len(offset))],
-            "scale": scale,
-            "lowest": survey.low,
-            "highest": survey.high,
-        }
+        scale = np.sqrt(np.average(stats.std**2 + (stats.mean - middle) ** 2, weights=counts)) or 1.0
+        offset = offset[self.state_features(len(offset))]
+        return {"offset": offset, "scale": scale, "lowest": stats.low, "highest": stats.high}

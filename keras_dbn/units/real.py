@@ -1,7 +1,6 @@
 """Units with real values."""
 
 import math
-from collections.abc import Callable
 from typing import ClassVar
 
 import keras
@@ -11,8 +10,9 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
 from keras_dbn.backend.noise import Noise
-from keras_dbn.data.survey import Survey
-from keras_dbn.units.base import Parameter, Units
+from keras_dbn.data.stats import DataStats
+from keras_dbn.units.base import Units
+from keras_dbn.units.encoding import Affine, Parameter
 
 # A column that the hidden units explain perfectly would otherwise drive its variance to zero.
 _SMALLEST_LOG_STD = math.log(0.05)
@@ -24,7 +24,7 @@ class _AboveFloor(keras.constraints.Constraint):
 
 
 @settings.register
-class Gaussian(Units):
+class Gaussian(Units, Affine):
     """Real values with unit variance. On the visible side, data x reaches them as
 
         (x - offset) / (scale * exp(log_std)).
@@ -53,23 +53,14 @@ class Gaussian(Units):
     def self_energy(self, x: Tensor) -> Tensor:
         return ops.sum(ops.square(x), axis=-1) / 2
 
-    def start(self, survey: Survey) -> dict[str, Tensor]:
+    def start(self, stats: DataStats) -> dict[str, Tensor]:
         # Rounding noise is no signal.
-        constant = survey.spread <= np.maximum(3e-7 * np.abs(survey.mean), 1e-9 * np.median(survey.spread))
-        typical = 1 if constant.all() else np.median(survey.spread[~constant])
-        return {"offset": survey.mean, "scale": np.where(constant, typical, survey.spread)}
-
-    def scale(self) -> Tensor:
-        return self.values["scale"] * ops.exp(self.values["log_std"])
-
-    def standardize(self, x: Tensor) -> Tensor:
-        return (x - self.values["offset"]) / self.scale()
-
-    def restore(self, v: Tensor) -> Tensor:
-        return v * self.scale() + self.values["offset"]
+        constant = stats.std <= np.maximum(3e-7 * np.abs(stats.mean), 1e-9 * np.median(stats.std))
+        typical = 1 if constant.all() else np.median(stats.std[~constant])
+        return {"offset": stats.mean, "scale": np.where(constant, typical, stats.std)}
 
     def loss(self, x: Tensor, field: Tensor) -> Tensor:
-        """In units of the data's spread, so that it does not move with the learned noise level."""
+        """In standard deviations of the data, so that it does not move with the learned noise level."""
         return ops.square((x - field) * ops.exp(self.values["log_std"]))
 
     def surprise(self, x: Tensor, field: Tensor) -> Tensor:
@@ -78,9 +69,9 @@ class Gaussian(Units):
     def remoteness(self, x: Tensor) -> Tensor:
         return ops.square(x * ops.exp(self.values["log_std"])) / 2
 
-    def gradients(self, x: Tensor, field: Tensor, share: Tensor) -> dict[str, Tensor]:
+    def gradients(self, x: Tensor, field: Tensor, weight: Tensor) -> dict[str, Tensor]:
         # The partition function does not depend on the scale, so this term needs no samples.
-        return {"log_std": ops.sum(share[:, None] * (1 - x * (x - field)), axis=0)}
+        return {"log_std": ops.sum(weight[:, None] * (1 - x * (x - field)), axis=0)}
 
 
 @settings.register
@@ -88,9 +79,6 @@ class Distant(Gaussian):
     """Gaussian units for values such as timestamps. The model subtracts `origin` before it rounds them."""
 
     parameters: ClassVar[tuple[Parameter, ...]] = (*Gaussian.parameters, Parameter("origin", 0))
-
-    def data_origin(self, read: Callable[[str], Tensor]) -> Tensor | None:
-        return read("origin")
 
 
 @settings.register
@@ -104,12 +92,3 @@ class ReLU(Units):
 
     def sample(self, field: Tensor, noise: Noise) -> Tensor:
         return ops.relu(field + ops.sqrt(ops.sigmoid(field)) * noise.normal(field))
-
-    def log_normalizer(self, field: Tensor) -> Tensor:
-        raise ValueError(
-            "Noisy ReLU units define no energy, so there is no free energy or likelihood. "
-            "Use `reconstruction_error`, or another hidden unit type."
-        )
-
-    def field_for(self, mean: Tensor) -> Tensor:
-        return mean

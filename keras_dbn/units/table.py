@@ -1,4 +1,4 @@
-"""A visible side with a group of units for each column of a table."""
+"""`Table` units: what they learn about the columns. `knots.py` has their maths."""
 
 import dataclasses
 import functools
@@ -6,128 +6,53 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Tensor
 from keras_dbn.data.schema import Schema
-from keras_dbn.data.survey import Survey
+from keras_dbn.data.sizes import power_above
+from keras_dbn.data.stats import DataStats
 from keras_dbn.units.base import Units
 from keras_dbn.units.bins import DRAWN_VALUES, Bins
-from keras_dbn.units.discrete import place_of_largest
+from keras_dbn.units.knots import COLUMN_ARRAYS, BlockShape, Knots
 
 _IMPOSSIBLE = -1e9
-_NEW_CLASS_NATS = 15.0
-_FARTHEST = 1e12
+_SHOWN_QUANTILES, _MOST_SHOWN_CLASSES = (0.1, 0.5, 0.9), 50
 
 
-def _like(array: np.ndarray, x: Tensor) -> Tensor:
-    return ops.convert_to_tensor(array.astype(ops.dtype(x)))
+def _grouped(columns: Sequence[Bins]) -> list[list[int]]:
+    """The features of each block: those of one kind whose numbers of knots are within a factor of two."""
 
-
-def _pick(x: Tensor, places: np.ndarray) -> Tensor:
-    return x if np.array_equal(places, np.arange(x.shape[-1])) else ops.take(x, places.astype(backend.index), axis=-1)
-
-
-class _Block:
-    """Columns of about one size, padded to the same, so that a few operations serve a table of any width.
-
-    Its tensors have the shape (..., columns, size). The state for knot probabilities p is (p - rates) @ basis.
-    """
-
-    def __init__(self, columns: Sequence[Bins], features: Sequence[int]) -> None:
-        self.features, self.size = np.array(features), max(2, *(len(column.knots) for column in columns))
-
-        def padded(values: Callable[[Bins], Sequence[float]], filler: float = 0.0) -> np.ndarray:
-            return np.array([[*values(one), *[filler] * (self.size - len(one.knots))] for one in columns])
-
-        self.knots, self.rates = padded(lambda one: one.knots), padded(lambda one: one.rates)
-        self.log_rates = padded(lambda one: np.log(one.rates).tolist(), _IMPOSSIBLE)
-        self.log_widths = padded(Bins.log_widths)
-        self.is_number = np.array([column.kind == "number" for column in columns])
-        self.basis = self.inverse = None
-        if columns[0].kind == "category":
-            return
-        self.basis, self.inverse = np.zeros((2, len(columns), self.size, self.size))
-        for basis, inverse, column in zip(self.basis, self.inverse, columns, strict=True):
-            own, count = column.basis(), len(column.knots)
-            basis[:count, :count], inverse[:count, :count] = own, np.linalg.pinv(own - own.mean(axis=0), 1e-7)
-        self.gaps = padded(lambda one: [*np.diff(one.knots), np.inf], np.inf)
-        self.continuous = np.array([column.continuous for column in columns])
-        self.quantiles = np.repeat(self.knots[..., None], DRAWN_VALUES + 1, axis=2)
-        for quantiles, column in zip(self.quantiles, columns, strict=True):
-            own = np.reshape(column.quantiles, (-1, DRAWN_VALUES))
-            quantiles[: len(own)] = np.column_stack([own, own[:, -1]])
-
-    def shares(self, x: Tensor) -> Tensor:
-        """Of each knot in the values `x`, of shape (..., columns)."""
-        distance = x[..., None] - _like(self.knots, x)
-        if self.basis is None:
-            return ops.cast(ops.abs(distance) < 0.5, x.dtype) * _like(self.rates > 0, x)
-        passed = ops.clip(distance * _like(1 / self.gaps, x), 0, 1)
-        return ops.concatenate([ops.ones_like(passed[..., :1]), passed[..., :-1]], axis=-1) - passed
-
-    def state(self, p: Tensor) -> Tensor:
-        p = p - _like(self.rates, p)
-        return p if self.basis is None else ops.einsum("...ck,cks->...cs", p, _like(self.basis, p))
-
-    def probabilities(self, v: Tensor) -> Tensor:
-        """The inverse of `state`."""
-        v = v if self.inverse is None else ops.einsum("...cs,csk->...ck", v, _like(self.inverse, v))
-        return v + _like(self.rates, v)
-
-    def logits(self, field: Tensor) -> Tensor:
-        field = field if self.basis is None else ops.einsum("...cs,cks->...ck", field, _like(self.basis, field))
-        return field + _like(self.log_rates, field)
-
-    def log_normalizer(self, field: Tensor) -> Tensor:
-        logits, rates = self.logits(field), _like(self.rates, field)
-        return ops.logsumexp(logits, axis=-1) - ops.sum(rates * (logits - _like(self.log_rates, field)), axis=-1)
-
-    def cross_entropy(self, v: Tensor, field: Tensor) -> Tensor:
-        return -ops.sum(self.probabilities(v) * _like(self.rates > 0, v) * ops.log_softmax(self.logits(field)), axis=-1)
-
-    def choose(self, field: Tensor, noise: Noise) -> Tensor:
-        """The number of a knot."""
-        return place_of_largest(self.logits(field) - ops.log(-ops.log(noise.uniform(field))))
-
-    def sample(self, field: Tensor, noise: Noise) -> Tensor:
-        chosen = ops.equal(self.choose(field, noise)[..., None], _like(np.arange(self.size), field))
-        return self.state(ops.cast(chosen, field.dtype))
-
-    def draw(self, field: Tensor, noise: Noise) -> Tensor:
-        """One of the values that a knot stands for."""
-        knot = self.choose(field, noise)
-        if self.basis is None:
-            return knot
-        place = ops.minimum(noise.uniform(knot) * DRAWN_VALUES, DRAWN_VALUES - 1e-3)
-        first = (np.arange(len(self.knots)) * self.size).astype(backend.index)
-        at = (ops.cast(knot, backend.index) + first) * (DRAWN_VALUES + 1) + ops.cast(place, backend.index)
-        low, high = (ops.take(_like(self.quantiles.ravel(), knot), one) for one in (at, at + 1))
-        return low + (high - low) * (place - ops.floor(place)) * _like(self.continuous, knot)
-
-    def value(self, v: Tensor) -> Tensor:
-        """The mean of a number, and the likeliest class."""
-        p = self.probabilities(v)
-        # Around the column's mean, since rounding errors in p would be multiplied by any offset.
-        mean = (self.rates * self.knots).sum(axis=1)
-        number = ops.sum(p * _like((self.knots - mean[:, None]) * (self.rates > 0), v), axis=-1) + _like(mean, v)
-        return ops.where(self.is_number, number, place_of_largest(p))
-
-
-@functools.lru_cache(64)
-def _blocks(columns: tuple[Bins, ...]) -> list[_Block]:
     def family(feature: int) -> tuple[bool, int]:
         return columns[feature].kind == "category", max(2, (len(columns[feature].knots) - 1).bit_length())
 
-    groups = itertools.groupby(sorted(range(len(columns)), key=family), family)
-    return [_Block([columns[feature] for feature in found], found) for found in (list(one) for _, one in groups)]
+    return [list(group) for _, group in itertools.groupby(sorted(range(len(columns)), key=family), family)]
+
+
+def _block_arrays(columns: Sequence[Bins], features: list[int], shape: BlockShape) -> dict[str, np.ndarray]:
+    """The arrays that `shape.arrays` names, for these columns."""
+    arrays = {name: np.zeros(size) for name, size in shape.arrays().items()}
+    arrays["log_rates"][:] = _IMPOSSIBLE
+    for row, feature in enumerate(features):
+        one = columns[feature]
+        own = {"knots": one.knots, "rates": one.rates, "log_rates": np.log(one.rates), "log_widths": one.log_widths()}
+        own |= {"mean": one.mean, "is_number": one.kind == "number", "features": feature}
+        if shape.is_ordered:
+            basis, drawn = (
+                one.basis(),
+                np.reshape(one.quantiles or np.repeat(one.knots, DRAWN_VALUES), (-1, DRAWN_VALUES)),
+            )
+            own |= {"basis": basis, "inverse": np.linalg.pinv(basis - basis.mean(axis=0), 1e-7)}
+            own |= {"slopes": 1 / np.diff(one.knots), "quantiles": np.column_stack([drawn, drawn[:, -1]])}
+            own |= {"continuous": one.continuous}
+        for name, values in own.items():
+            arrays[name][(row, *map(slice, np.shape(values)))] = values
+    return arrays
 
 
 @settings.register
 @dataclasses.dataclass(frozen=True)
-class Table(Units):
+class Table(Knots):
     """Each column takes one of a few values: its classes, or knots along a number's own distribution.
 
     A feature holds a number or the number of a class. A zero field gives the columns' own distributions, and a zero
@@ -137,44 +62,46 @@ class Table(Units):
     columns: tuple[Bins, ...] = dataclasses.field(default=(), repr=False)
     origin: tuple[float, ...] = dataclasses.field(default=(), repr=False)
     """What the model subtracts from very large values before it rounds them."""
-    bounds = (-1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        blocks = [[self.columns[feature] for feature in group] for group in _grouped(self.columns)]
+        shapes = [(own[0].kind != "category", len(own), max(2, *(len(one.knots) for one in own))) for own in blocks]
+        object.__setattr__(self, "shapes", self.shapes or tuple(shapes))
 
     @classmethod
-    def of(cls, survey: Survey, schema: Schema | None, origin: np.ndarray | None) -> "Table":
-        x, y, weight = survey.sample
+    def of(cls, stats: DataStats, schema: Schema | None, origin: np.ndarray | None) -> "Table":
+        """The units of this data, in blocks of rounded sizes, so that tables of the same columns share programs."""
+        x, y, weight = stats.sample
         columns, weight = [], weight / weight[weight > 0].mean()
         for feature, values in enumerate((x if y is None else y).T):
             known, column = ~np.isnan(values) & (weight > 0), schema.used[feature] if schema else None
             data = values[known].astype("float64"), weight[known].astype("float64")
-            if column and column.classes:
-                columns.append(Bins.of_classes(*data, len(column.classes), column.kind))
-            else:
-                columns.append(Bins.of_numbers(*data))
-        return cls(tuple(columns), () if origin is None else tuple(origin.tolist()))
-
-    # Between blocks and flat rows.
-
-    def _split(self, states: Tensor) -> list[Tensor]:
-        blocks, leading = _blocks(self.columns), ops.shape(states)[:-1]
-        ends = np.cumsum([0, *(block.knots.size for block in blocks)]).tolist()
-        return [
-            ops.reshape(states[..., start:end], (*leading, *block.knots.shape))
-            for block, (start, end) in zip(blocks, itertools.pairwise(ends), strict=True)
+            is_class = column and column.classes
+            columns.append(
+                Bins.of_classes(*data, len(column.classes), column.kind) if is_class else Bins.of_numbers(*data)
+            )
+        shapes = [
+            (is_ordered, count, power_above(size, 2) if size <= 16 else size + -size % (power_above(size, 2) // 4))
+            for is_ordered, count, size in cls(tuple(columns)).shapes
         ]
+        return cls(tuple(columns), () if origin is None else tuple(origin.tolist()), shapes=tuple(shapes))
 
-    def _each(self, function: Callable[..., Tensor], *states: Tensor) -> list[Tensor]:
-        return list(map(function, _blocks(self.columns), *map(self._split, states)))
+    @functools.cached_property
+    def _arrays(self) -> list[dict[str, np.ndarray]]:
+        blocks = zip(_grouped(self.columns), self.shapes, strict=True)
+        return [_block_arrays(self.columns, features, BlockShape(*shape)) for features, shape in blocks]
 
-    def _states(self, parts: list[Tensor]) -> Tensor:
-        flat = [ops.reshape(part, (*ops.shape(part)[:-2], part.shape[-2] * part.shape[-1])) for part in parts]
-        return ops.concatenate(flat, axis=-1)
-
-    def _features(self, parts: list[Tensor]) -> Tensor:
-        order = np.concatenate([block.features for block in _blocks(self.columns)])
-        return _pick(ops.concatenate(parts, axis=-1), order.argsort())
-
-    def _by_column(self, value: Callable[[Bins], float], x: Tensor) -> Tensor:
-        return _like(np.array([value(column) for column in self.columns]), x)
+    def in_programs(self) -> tuple[Units, dict[str, np.ndarray]]:
+        by_column = {
+            "place": np.concatenate(_grouped(self.columns)).argsort(),
+            "mean": [one.mean for one in self.columns],
+            "error_scale": [1 / one.std if one.kind == "number" else 1 for one in self.columns],
+            "is_number": [one.kind == "number" for one in self.columns],
+            "lowest": [one.knots[0] for one in self.columns],
+            "highest": [one.knots[-1] for one in self.columns],
+        }
+        arrays = [*(array for block in self._arrays for array in block.values()), *map(by_column.get, COLUMN_ARRAYS)]
+        return Knots(shapes=self.shapes), {"table": np.concatenate(arrays, axis=None)}
 
     def state_features(self, features: int) -> np.ndarray:
         if features != len(self.columns):
@@ -182,85 +109,45 @@ class Table(Units):
                 f"These Table units have {len(self.columns)} columns, and the rows have {features}. "
                 "They take their columns from the data: call `fit` on a new model before you build it or use it."
             )
-        return np.concatenate([np.repeat(block.features, block.size) for block in _blocks(self.columns)])
-
-    def state_places(self, places: np.ndarray, features: int) -> None:
-        return None
-
-    def spread(self, values: Tensor) -> Tensor:
-        parts = [(_pick(values, block.features)[..., None], block.size) for block in _blocks(self.columns)]
-        return self._states([ops.broadcast_to(part, (*ops.shape(part)[:-1], size)) for part, size in parts])
+        return np.concatenate(
+            [np.repeat(own, shape[2]) for own, shape in zip(_grouped(self.columns), self.shapes, strict=True)]
+        )
 
     def probabilities(self, v: np.ndarray) -> list[np.ndarray]:
-        """For each column, those of its knots under the states `v`."""
-        found: dict[int, np.ndarray] = {}
-        for block, p in zip(_blocks(self.columns), self._each(_Block.probabilities, ops.array(v)), strict=True):
-            found |= dict(zip(block.features.tolist(), backend.to_numpy(p).clip(0, 1).swapaxes(0, 1), strict=True))
-        return [found[feature][:, : len(column.knots)] for feature, column in enumerate(self.columns)]
+        """For each column, the probabilities of its knots under the states `v`, as (rows, knots)."""
+        found, owners = {}, self.state_features(len(self.columns))
+        for block in self._arrays:
+            for row, feature in enumerate(block["features"].astype(int)):
+                own = v[:, owners == feature]
+                p = (own @ block["inverse"][row] if "inverse" in block else own) + block["rates"][row]
+                found[feature] = p.clip(0, 1)[:, : len(self.columns[feature].knots)].astype(v.dtype)
+        return [found[feature] for feature in range(len(self.columns))]
 
-    # The distribution.
+    def choices(self, width: int) -> tuple[np.ndarray, ...]:
+        """The commonest classes, and a low, a middle and a high value of each number."""
+        found = []
+        for feature, column in enumerate(self.columns):
+            rates, knots = np.array(column.rates), np.array(column.knots) + (self.origin or [0] * width)[feature]
+            shown = np.sort(np.argsort(-rates, kind="stable")[:_MOST_SHOWN_CLASSES])
+            if column.kind == "number" and len(knots) > len(_SHOWN_QUANTILES):
+                shown = np.unique(np.searchsorted(rates.cumsum(), _SHOWN_QUANTILES))
+                shown = shown if len(shown) > 1 else np.unique([0, *shown, len(knots) // 2])
+            found += [(feature, knots[knot], rates[knot]) for knot in shown]
+        columns, values, rates = map(np.array, zip(*found, strict=True))
+        return columns, columns[:, None], values[:, None], rates
 
-    def mean(self, field: Tensor) -> Tensor:
-        return self._states(self._each(lambda block, own: block.state(ops.softmax(block.logits(own))), field))
-
-    def sample(self, field: Tensor, noise: Noise) -> Tensor:
-        return self._states(self._each(lambda block, own: block.sample(own, noise), field))
-
-    def draw(self, field: Tensor, noise: Noise) -> Tensor:
-        return self._features(self._each(lambda block, own: block.draw(own, noise), field))
-
-    def log_normalizer(self, field: Tensor) -> Tensor:
-        return ops.sum(ops.concatenate(self._each(_Block.log_normalizer, field), axis=-1), axis=-1)
-
-    def self_energy(self, x: Tensor) -> Tensor:
-        return ops.sum(self.loss(x, ops.zeros_like(x)), axis=-1)
-
-    def field_for(self, mean: Tensor) -> Tensor:
-        """The columns' own distributions serve as the base model, whatever the mean."""
-        return ops.zeros_like(mean)
-
-    def loss(self, x: Tensor, field: Tensor) -> Tensor:
-        return self._features(self._each(_Block.cross_entropy, x, field))
-
-    def mismatch(self, x: Tensor, field: Tensor) -> Tensor:
-        return self.loss(x, field)
-
-    def remoteness(self, x: Tensor) -> Tensor:
-        """Twice what turns a knot's surprise into that of a density, and the squared standard score."""
-        middle = ops.broadcast_to(self._by_column(lambda column: column.mean, x), (ops.shape(x)[0], len(self.columns)))
-        widths = self._features(
-            self._each(lambda one, v: ops.sum(one.probabilities(v) * _like(one.log_widths, v), -1), x)
-        )
-        return 2 * widths + self.squared_error(self.restore(x), middle) * self._by_column(
-            lambda one: one.kind == "number", x
-        )
-
-    # From the data's values to states, and back.
-
-    def start(self, survey: Survey) -> dict[str, Tensor]:
+    def start(self, stats: DataStats) -> dict[str, Tensor]:
         return {}
 
-    def standardize(self, x: Tensor) -> Tensor:
-        return self._states([block.state(block.shares(_pick(x, block.features))) for block in _blocks(self.columns)])
-
-    def restore(self, v: Tensor) -> Tensor:
-        return self._features(self._each(_Block.value, v))
-
-    def squared_error(self, x: Tensor, output: Tensor) -> Tensor:
-        """In spreads for a number, and 1 for a wrong class."""
-        scaled = (x - output) * self._by_column(lambda one: 1 / one.spread if one.kind == "number" else 1, x)
-        farthest = self._by_column(lambda one: _FARTHEST if one.kind == "number" else 1, x)
-        return ops.square(ops.minimum(ops.abs(scaled), farthest))
-
-    def nearest_valid(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = (self._by_column(lambda column, end=end: column.knots[end], x) for end in (0, -1))  # type: ignore[misc]
-        cost = self._by_column(lambda column: 1 if column.kind == "number" else _NEW_CLASS_NATS, x)
-        return x, cost * self.squared_error(x, ops.minimum(ops.maximum(x, low), high))
+    def learned_range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ends = np.array([(one.knots[0], one.knots[-1], one.rows) for one in self.columns]).T
+        # About 2 / rows of new values are records. Five times that is rare, even after outliers were cut off.
+        return ends[0], ends[1], 10 / (ends[2] + 10) + 0.002
 
     def data_bounds(self) -> None:
         return None
 
-    def fence(self, survey: Survey) -> None:
+    def fence(self, stats: DataStats) -> None:
         """A value beyond the last knot counts as that knot already."""
 
     def data_origin(self, read: Callable[[str], Tensor]) -> Tensor | None:

@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_dbn.units import Categorical, Table, Units
-
 Activations = Callable[[np.ndarray], np.ndarray]
-_SHOWN_QUANTILES = (0.1, 0.5, 0.9)
-_MOST_CLASSES, _SWEEPS = 50, 3
+_SWEEPS = 3
 
 
 class Choices(NamedTuple):
@@ -19,25 +16,6 @@ class Choices(NamedTuple):
     features: np.ndarray
     values: np.ndarray
     rates: np.ndarray
-
-    @classmethod
-    def of(cls, units: Units, width: int) -> "Choices | None":
-        if isinstance(units, Categorical):
-            size, numbers = units.num_classes, np.arange(width)
-            features = (numbers - numbers % size)[:, None] + np.arange(size)
-            return cls(numbers // size, features, np.eye(size)[numbers % size], np.full(width, 1 / size))
-        if not isinstance(units, Table):
-            return None
-        found = []
-        for feature, column in enumerate(units.columns):
-            rates, knots = np.array(column.rates), np.array(column.knots) + (units.origin or [0] * width)[feature]
-            shown = np.sort(np.argsort(-rates, kind="stable")[:_MOST_CLASSES])
-            if column.kind == "number" and len(knots) > len(_SHOWN_QUANTILES):
-                shown = np.unique(np.searchsorted(rates.cumsum(), _SHOWN_QUANTILES))
-                shown = shown if len(shown) > 1 else np.unique([0, *shown, len(knots) // 2])
-            found += [(feature, knots[knot], rates[knot]) for knot in shown]
-        columns, values, rates = map(np.array, zip(*found, strict=True))
-        return cls(columns, columns[:, None], values[:, None], rates)
 
     def tried(self, row: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A copy of the flat `row` for each choice."""

@@ -13,19 +13,21 @@ from keras import ops
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend, noise
+from keras_dbn.backend.programs import ProgramCache
+from keras_dbn.core.inference import in_chunks, tensors_are_whole
 from keras_dbn.couplings import Coupling
 from keras_dbn.data import checks
-from keras_dbn.data.layout import Layout
-from keras_dbn.data.rows import Rows, pad
+from keras_dbn.data.adapter import Adapter
+from keras_dbn.data.rows import Rows
+from keras_dbn.data.sizes import pad
 from keras_dbn.data.sources import Reader
-from keras_dbn.layers.level import Level
 from keras_dbn.models import dbn
 from keras_dbn.models.base import Model
 from keras_dbn.models.dbm import DeepBoltzmannMachine
 from keras_dbn.models.halves import Half
-from keras_dbn.models.inference import in_chunks
+from keras_dbn.models.level import Level
 from keras_dbn.units import Counts
-from keras_dbn.visualizer import ascent, filters, held, probe
+from keras_dbn.visualizer import ascent, clamping, filters, probe
 from keras_dbn.visualizer.choices import Choices
 from keras_dbn.visualizer.space import Space
 
@@ -66,16 +68,21 @@ class FeatureVisualizer:
         seed: Fixes starting points and samples.
     """
 
-    def __init__(self, model: Any, data: Any = None, input_shape: Sequence[int] | None = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        model: keras.Layer | Sequence[keras.Layer],
+        data: Any = None,
+        input_shape: Sequence[int] | None = None,
+        seed: int = 0,
+    ) -> None:
         if isinstance(model, Half) and model.part == "encode":
             model = model.autoencoder
         members = list(model) if isinstance(model, list | tuple) else [model]
         for member in members:
-            if isinstance(member, Model):
-                member._require_built()
-            elif not isinstance(member, keras.Layer) or not member.built:
+            if not isinstance(member, keras.Layer) or not member.built:
                 raise ValueError(
-                    f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}"
+                    f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}. "
+                    "If it has no weights yet, call `fit` or `build` first."
                 )
         self.layers = [layer for member in members for layer in probe.leaf_layers(member)]
         """The layers that `layer` counts."""
@@ -86,8 +93,8 @@ class FeatureVisualizer:
         )
         own_shape = _row_shape(members[0])
         self._schema = getattr(self.layers[0], "schema", None)
-        layout = Layout(own_shape, self._schema) if own_shape else None
-        self._rows = None if data is None else Reader("float32", layout).read(data)
+        adapter = Adapter(own_shape, self._schema) if own_shape else Adapter()
+        self._rows = None if data is None else Reader("float32", adapter).read(data)
         shape = input_shape or (self._rows and self._rows.shape) or own_shape
         if not shape:
             raise ValueError("The model does not fix the shape of its input. Pass `data` or `input_shape`.")
@@ -97,20 +104,25 @@ class FeatureVisualizer:
             checks.check_width(given, self._model_shape, members[0].name)
         self._width = math.prod(self.input_shape)
         self._space = Space(self.layers[0], self._rows, self._width)
-        widest = max([self._width, *(one._coupling.row_values // 4 for one in self.layers if isinstance(one, Level))])
+        levels = [one.level_weights() for one in self.layers if isinstance(one, Level)]
+        widest = max([self._width, *(one.coupling.row_values // 4 for one in levels)])
         self._chunk_rows = int(np.clip(_CHUNK_VALUES // widest, 1, _MOST_CHUNK_ROWS))
         self._variables = [variable for member in members for variable in member.variables]
-        self._activations = backend.compiled(self._pre_activations, self._variables)
-        self._ascend = backend.compiled(self._ascend_units, self._variables)
+        self._programs = ProgramCache()
         self._unit_counts: dict[int, int] = {}
 
     def _forward(self, x: Tensor) -> None:
-        x = ops.reshape(x, (-1, *self._model_shape))
-        for member in self._members:
-            x = member(x, training=False)
+        x, earlier = ops.reshape(x, (-1, *self._model_shape)), tensors_are_whole.set(True)
+        try:
+            for member in self._members:
+                x = member(x, training=False)
+        finally:
+            tensors_are_whole.reset(earlier)
 
-    def _pre_activations(self, index: int, x: Tensor) -> Tensor:
-        return probe.pre_activation(self._forward, self._targets[index], x)
+    def _activations(self, index: int, x: np.ndarray) -> Tensor:
+        """The pre-activations of a layer's units, as (rows, units)."""
+        function = functools.partial(probe.pre_activation, self._forward, self._targets[index])
+        return self._programs.run(index, function, (x,), self._variables)
 
     def _select(self, layer: int | str, units: Indices) -> tuple[int, np.ndarray]:
         index = probe.find_layer(self.layers, layer)
@@ -150,12 +162,13 @@ class FeatureVisualizer:
         Weights along directions that the data never takes have no effect on it, so training leaves noise there.
         This clears that mottling away.
         """
-        spreads, axes = self._space.axes
-        weighted = (pictures.reshape(-1, self._width) @ axes.T * (spreads / (spreads[0] or 1))) @ axes
+        stds, axes = self._space.axes
+        weighted = (pictures.reshape(-1, self._width) @ axes.T * (stds / (stds[0] or 1))) @ axes
         return weighted.reshape(pictures.shape)
 
-    def _legible(self, index: int, pictures: np.ndarray) -> np.ndarray:
-        """For a figure: cut to what a convolution's unit sees, or else cleared of mottling."""
+    def legible(self, layer: int | str, pictures: np.ndarray) -> np.ndarray:
+        """Standardised pictures as `compare` shows them: cut to what a convolution's unit sees, or else `along_data`."""
+        index = probe.find_layer(self.layers, layer)
         if self._is_local(index):
             return filters.cropped(pictures, self._weighted(index))
         is_dense = settings.passes(self._weighted, index) and self._weighted(index)[-1][1].positions == 1
@@ -229,7 +242,8 @@ class FeatureVisualizer:
         )
 
         def ascend(rows: np.ndarray) -> tuple[Tensor, Tensor]:
-            return self._ascend(index, regularizer, chosen[rows // restarts], starts[rows % restarts], *limits)
+            args = index, regularizer, chosen[rows // restarts], starts[rows % restarts], *limits
+            return self._programs.run("ascent", self._ascend_units, args, self._variables)
 
         def restore(z: np.ndarray) -> np.ndarray:
             return (z * scale + offset).round() if is_counts and reduce != "mean" else z * scale + offset
@@ -250,7 +264,13 @@ class FeatureVisualizer:
     @functools.cached_property
     def _choices(self) -> Choices | None:
         first = self.layers[0]
-        return Choices.of(first.visible, self._width) if isinstance(first, Level) else None
+        found = first.visible.choices(self._width) if isinstance(first, Level) else None
+        return Choices(*found) if found else None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the model learned from a table, whose units have `responses` and no pictures."""
+        return bool(self._choices and self._schema)
 
     def _all_activations(self, index: int, x: np.ndarray) -> np.ndarray:
         rows = Rows.from_array(x.astype("float32", copy=False))
@@ -290,7 +310,7 @@ class FeatureVisualizer:
             if isinstance(machine, DeepBoltzmannMachine) and self._targets[index] in machine.rbms:
                 if machine.rbms[0] is not self.layers[0]:
                     raise ValueError("`sample` needs the deep machine to take the model's input. Use `maximize`.")
-                return functools.partial(held.in_deep_machine, machine, index)
+                return functools.partial(clamping.in_deep_machine, machine, index)
         try:
             if not self._is_chain:
                 raise ValueError("Its layers need not form a stack.")
@@ -299,7 +319,7 @@ class FeatureVisualizer:
             raise ValueError(
                 f"`sample` needs a deep belief network, and this model is not generative. Use `maximize`. {reason}"
             ) from None
-        return functools.partial(held.in_belief_network, self.layers[: index + 1])
+        return functools.partial(clamping.in_belief_network, self.layers[: index + 1])
 
     def sample(
         self,
@@ -322,7 +342,7 @@ class FeatureVisualizer:
             steps: Gibbs steps for each sample. Chains start where training left them.
         """
         index, chosen = self._select(layer, units)
-        sampler, first, level = self._sampler(index), self.layers[0], self.layers[index]
+        sampler, level = self._sampler(index), self.layers[index]
         settings.check_count("num_samples", num_samples)
         settings.check_count("steps", steps)
         if reduce not in ("all", "mean", "difference") or others not in ("free", "off"):
@@ -334,9 +354,9 @@ class FeatureVisualizer:
             raise ValueError(f'One of a group of {level.hidden} units cannot be held off. Use `reduce="mean"`.')
 
         def draw(on: bool, rows: np.ndarray) -> list[np.ndarray]:
-            states = held.states(level, chosen[rows // num_samples], others == "off", on)
+            states = clamping.states(level.level_weights(), chosen[rows // num_samples], others == "off", on)
             return [
-                first._layout().restore(sampler(states, steps, reduce != "all", noise.make_key(self._seed, rows[0])))
+                self._space.with_origin(sampler(states, steps, reduce != "all", noise.make_key(self._seed, rows[0])))
             ]
 
         def drawn(on: bool) -> np.ndarray:
@@ -402,7 +422,7 @@ class FeatureVisualizer:
 
         index, chosen = self._select(layer, units)
         title = f"Layer {index}: {self._targets[index].name}"
-        if self._choices and self._schema:
+        if self.is_table:
             return plots.responses(self.responses(index, chosen[:12] if units is None else chosen), title=title)
         chosen = chosen[:36] if units is None else chosen
         panels = {"Activation maximisation": self.standardize(self.maximize(layer, chosen))}
@@ -411,17 +431,17 @@ class FeatureVisualizer:
             panels["Samples with the unit on, less off"] = added / self._space.scaling()[1].reshape(self.input_shape)
         if settings.passes(self._weighted, index):
             panels["Linear combination" if index else "Filter"] = self.combine(index, chosen)
-        panels = {heading: self._legible(index, pictures) for heading, pictures in panels.items()}
+        panels = {heading: self.legible(layer, pictures) for heading, pictures in panels.items()}
         if self._rows is not None:
             top = self.standardize(np.nanmean(self.top_rows(layer, chosen), axis=1))
-            panels["Mean of the 9 top data rows"] = self._legible(index, top) if self._is_local(index) else top
+            panels["Mean of the 9 top data rows"] = self.legible(layer, top) if self._is_local(index) else top
         figure = plots.panels(panels, labels=chosen, title=title)
         if len(self.input_shape) > 1:
             figure.supxlabel(_KEY, fontsize=10)
         return figure
 
 
-def _row_shape(model: Any) -> tuple[int, ...] | None:
+def _row_shape(model: keras.Layer) -> tuple[int, ...] | None:
     if isinstance(model, Model | Level):
         return model.row_shape
     inputs = getattr(model, "inputs", None) or []

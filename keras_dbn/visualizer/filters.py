@@ -1,7 +1,6 @@
 """A unit as the weighted sum of the filters below it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -9,16 +8,16 @@ from keras import ops
 
 from keras_dbn.backend import backend
 from keras_dbn.couplings import Coupling, Dense
-from keras_dbn.layers.level import Level
+from keras_dbn.models.level import Level
 
 
-def weighted_layers(layers: Sequence[Any], width: int) -> list[tuple[Any, Coupling]]:
+def weighted_layers(layers: Sequence[keras.Layer], width: int) -> list[tuple[keras.Layer, Coupling]]:
     """Those of `layers` that have weights, and the last. Raises unless they form a plain stack on `width` features."""
     weighted = [layer for layer in layers if layer.weights or layer is layers[-1]]
     if not all(isinstance(layer, Level | keras.layers.Dense) for layer in weighted):
         raise ValueError("`combine` needs a stack of this package's layers or `Dense` ones. Use `maximize`.")
     couplings = [
-        layer._machine().at_full_precision().coupling
+        layer.level_weights().machine().at_full_precision().coupling
         if isinstance(layer, Level)
         else Dense(dtype=layer.variable_dtype, row_shape=(layer.kernel.shape[0],), units=layer.units)
         for layer in weighted
@@ -28,7 +27,7 @@ def weighted_layers(layers: Sequence[Any], width: int) -> list[tuple[Any, Coupli
     return list(zip(weighted, couplings, strict=True))
 
 
-def combination(layers: list[tuple[Any, Coupling]], units: np.ndarray, top_k: int | None) -> np.ndarray:
+def combination(layers: list[tuple[keras.Layer, Coupling]], units: np.ndarray, top_k: int | None) -> np.ndarray:
     """Flat inputs for these units of the last layer."""
     top = layers[-1][1]
     h = ops.convert_to_tensor(top.central(units)[:, None] == np.arange(np.prod(top.code_shape)), top.dtype)
@@ -36,7 +35,7 @@ def combination(layers: list[tuple[Any, Coupling]], units: np.ndarray, top_k: in
         weights = backend.to_numpy(layer.kernel).reshape(-1, coupling.units)
         if isinstance(layer, Level) and layer.input_units.bounds is None:
             # Input stays in standardised units; between layers the whole scale counts.
-            scale = layer._machine().visible.scale() if depth else ops.exp(layer.visible_log_std)
+            scale = layer.level_weights().machine().visible.scale() if depth else ops.exp(layer.visible_log_std)
         else:
             scale = 1.0
         if depth and top_k is not None and top_k < len(weights):
@@ -48,7 +47,7 @@ def combination(layers: list[tuple[Any, Coupling]], units: np.ndarray, top_k: in
     return backend.to_numpy(h)
 
 
-def cropped(pictures: np.ndarray, layers: list[tuple[Any, Coupling]]) -> np.ndarray:
+def cropped(pictures: np.ndarray, layers: list[tuple[keras.Layer, Coupling]]) -> np.ndarray:
     """The rows and columns of each picture that reach a unit of the last of these convolutions."""
     top = layers[-1][1]
     h = ops.convert_to_tensor(top.central(np.zeros((1, 1), int)) == np.arange(np.prod(top.code_shape)), top.dtype)

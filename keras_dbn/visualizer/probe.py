@@ -9,16 +9,17 @@ import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor
+from keras_dbn.core.machine import Machine
+from keras_dbn.core.network import LevelWeights
 from keras_dbn.couplings import Dense
-from keras_dbn.layers.level import Level
-from keras_dbn.machine import Machine
 from keras_dbn.models.autoencoder import UnrolledAutoencoder
+from keras_dbn.models.level import Level
 
 
-def leaf_layers(model: Any) -> list[keras.Layer]:
+def leaf_layers(model: keras.Layer) -> list[keras.Layer]:
     """The layers in order, with nested models opened up and inputs left out."""
 
-    def walk(layer: Any) -> Iterator[keras.Layer]:
+    def walk(layer: keras.Layer) -> Iterator[keras.Layer]:
         if isinstance(layer, UnrolledAutoencoder):
             yield from layer.blocks
         elif isinstance(layer, keras.Model) and not isinstance(layer, Level):
@@ -30,7 +31,7 @@ def leaf_layers(model: Any) -> list[keras.Layer]:
     return list({id(layer): layer for layer in walk(model)}.values())
 
 
-def models_in(model: Any) -> Iterator[keras.Model]:
+def models_in(model: keras.Layer) -> Iterator[keras.Model]:
     """The model itself, and those nested in it."""
     if isinstance(model, keras.Model):
         yield model
@@ -39,22 +40,22 @@ def models_in(model: Any) -> Iterator[keras.Model]:
 
 
 def wrapped_layers(layers: list[keras.Layer]) -> list[keras.Layer]:
-    """Those inside wrappers and custom layers. They have no index, and are found by name."""
+    """The layers inside wrappers and custom layers. They have no index, and are found by name."""
 
-    def held(layer: keras.Layer) -> list[keras.Layer]:
+    def inside(layer: keras.Layer) -> list[keras.Layer]:
         members = [one for value in vars(layer).values() for one in (value if isinstance(value, list) else [value])]
         return [] if isinstance(layer, Level) else [one for one in members if isinstance(one, keras.Layer)]
 
     found, waiting = {id(layer): layer for layer in layers}, list(layers)
     while waiting:
-        inner = {id(one): one for layer in held(waiting.pop(0)) for one in leaf_layers(layer) if id(one) not in found}
+        inner = {id(one): one for layer in inside(waiting.pop(0)) for one in leaf_layers(layer) if id(one) not in found}
         found |= inner
         waiting += inner.values()
     return list(found.values())[len(layers) :]
 
 
 def find_layer(layers: list[keras.Layer], layer: int | str) -> int:
-    """Its place among `layers`, followed by `wrapped_layers`."""
+    """The place of the layer with this index or name, in the list of `layers` followed by their `wrapped_layers`."""
     names = [candidate.name for candidate in layers]
     inner = [candidate.name for candidate in wrapped_layers(layers)]
     if isinstance(layer, str) and layer not in names and inner.count(layer) == 1:
@@ -80,10 +81,14 @@ def _listen(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor, nam
             heard.append((v, super().hidden_field(v)))
             return heard[-1][1]
 
+    class ListeningWeights(LevelWeights):
+        def machine(self) -> Machine:
+            return Listening(*super().machine())
+
     def listen(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if isinstance(layer, Level):
-            return Listening(*result)
+            return ListeningWeights(**vars(result))
         heard.append((args[0] if args else next(iter(kwargs.values())), result))
         return result
 
@@ -105,8 +110,8 @@ def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tens
     A convolution's unit is a channel: at the middle of a level, and averaged over a stock layer.
     """
     if isinstance(layer, Level):
-        first = int(layer._coupling.central(np.array(0)))
-        return ops.cast(_listen(forward, layer, x, "_machine")[1][:, first : first + layer.units], x.dtype)
+        first = int(layer.level_weights().coupling.central(np.array(0)))
+        return ops.cast(_listen(forward, layer, x, "level_weights")[1][:, first : first + layer.units], x.dtype)
     has_activation = callable(vars(layer).get("activation"))
     taken, given = _listen(forward, layer, x, "activation" if has_activation else "call")
     values = ops.cast(keras.tree.flatten(taken if has_activation else given)[0], x.dtype)
@@ -116,9 +121,9 @@ def pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tens
 
 
 def own_pre_activation(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor, units: Tensor) -> Tensor:
-    """For each row, that of its own unit. In a dense layer, the others are never computed."""
-    if isinstance(layer, Level) and isinstance(layer._coupling, Dense):
-        taken, bias = _listen(forward, layer, x, "_machine")[0], layer.hidden_bias
+    """For row i of `x`, the pre-activation of unit `units[i]`. In a dense layer, the others are never computed."""
+    if isinstance(layer, Level) and isinstance(layer.coupling, Dense):
+        taken, bias = _listen(forward, layer, x, "level_weights")[0], layer.hidden_bias
     elif type(layer) is keras.layers.Dense and layer.use_bias and not layer.dtype_policy.quantization_mode:
         taken, bias = _listen(forward, layer, x, "call")[0], layer.bias
     else:

@@ -2,30 +2,37 @@
 
 import functools
 import math
-from typing import Any
 
+import keras
 import numpy as np
 
+from keras_dbn.backend import to_numpy
 from keras_dbn.data import checks
+from keras_dbn.data.pca import principal_axes
 from keras_dbn.data.rows import Rows
-from keras_dbn.layers.level import Level
-from keras_dbn.units import Gaussian, Rescaled
+from keras_dbn.models.level import Level
 
 _AXIS_ROWS, _FEWEST_AXES = 1000, 100
 
 
 class Space:
-    """Of the input to the layer `first`. Arrays are flat."""
+    """The space of inputs to the layer `first`, in which `rows` are typical. Arrays are flat, of `width` values."""
 
-    def __init__(self, first: Any, rows: Rows | None, width: int) -> None:
+    def __init__(self, first: keras.Layer, rows: Rows | None, width: int) -> None:
         self._first, self._rows, self._width = first, rows, width
 
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """Offset and scale of the space in which lengths are measured: standardised, if the model does so."""
-        if isinstance(getattr(self._first, "visible", None), Gaussian | Rescaled):
-            offset, scale = (self._first._read_visible(name).astype("float32") for name in ("offset", "scale"))
-            return self._first._layout().restore(offset).ravel().astype("float32"), scale
+        first = self._first
+        if isinstance(first, Level) and first.visible.one_unit_per_feature and first.visible.has_parameter("scale"):
+            offset, scale = (first.level_weights().read(name).astype("float32") for name in ("offset", "scale"))
+            return self.with_origin(offset).astype("float32"), scale
         return np.zeros(self._width, "float32"), np.ones(self._width, "float32")
+
+    def with_origin(self, x: np.ndarray) -> np.ndarray:
+        """Flat rows as a level gives them, in the data's own range."""
+        origin = self._first.level_weights().origin()
+        return x if origin is None or not (origin := to_numpy(origin)).any() else x + origin.astype("float64")
 
     def data(self, purpose: str) -> Rows:
         if self._rows is None or self._rows.endless:
@@ -46,9 +53,10 @@ class Space:
 
     @functools.cached_property
     def axes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The data's spreads, largest first, and their directions."""
+        """The data's standard deviations along its principal axes, largest first, and their directions."""
         x = self.data("`along_data`").gathered(_AXIS_ROWS).table.x / self.scaling()[1]  # type: ignore[union-attr]
-        return np.linalg.svd(np.nan_to_num(x - np.nanmean(x, axis=0)), full_matrices=False)[1:]
+        axes, stds = principal_axes(np.nan_to_num(x - np.nanmean(x, axis=0)), min(x.shape))
+        return stds, axes.T
 
     def has_axes(self) -> bool:
         """Whether there are rows enough for a picture to survive `axes`."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from keras_dbn.training import sharing
+from keras_dbn.backend.programs import shared_programs
 
 OURS = "keras_dbn"
 ROUNDS = 3
@@ -25,7 +25,7 @@ class Case:
 
 def forget_programs():
     """Makes the next new model compile, as the first of its kind in a process does."""
-    sharing.forget()
+    shared_programs.clear()
 
 
 def seconds(call):

@@ -18,7 +18,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
 
 import keras_dbn as kd
-from keras_dbn.data.schema import Schema
+from keras_dbn.planning.columns import find_schema
 from keras_dbn.estimators import DBNClassifier, DBNRegressor, RBMImputer
 
 FILES = {"penguins": "penguins.csv", "german": "german.csv", "wine": "winequality-white.csv", "adult": "adult.csv.gz"}
@@ -53,7 +53,7 @@ def _fill(options, names, hide, methods):
         whole, rows = table(name, options), []
         for seed in options.seeds:
             gappy, row = hide(whole, seed), {}
-            schema = Schema.of(gappy)
+            schema = find_schema(gappy)
             for method in methods:
                 filled, row[f"{method.__name__} seconds"] = timed(method, gappy, seed)
                 valid = schema.decode(schema.encode(filled))  # rounded to each column's grid, as ours are

@@ -1,1 +1,0 @@
-"""Layers that can be pretrained alone and then used in any Keras model."""

@@ -1,0 +1,1 @@
+"""Every automatic choice. Start at `plan.make_plan`."""

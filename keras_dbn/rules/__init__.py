@@ -1,0 +1,1 @@
+"""Learning rules. Each turns a batch into gradients, and changes nothing itself."""

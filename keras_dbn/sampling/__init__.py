@@ -1,0 +1,1 @@
+"""Drawing from a model: chains, annealing, and one column after another."""

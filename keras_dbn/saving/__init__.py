@@ -1,0 +1,1 @@
+"""Files: whole writes, the saved format, exports and backups."""
