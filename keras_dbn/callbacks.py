@@ -1,5 +1,6 @@
 """Pictures of a model as it trains."""
 
+import functools
 import io
 import os
 import time
@@ -9,12 +10,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from PIL import Image
 
 from keras_dbn import plots, settings
 from keras_dbn.core import inference
-from keras_dbn.models.base import Model
-from keras_dbn.models.dbn import DeepBeliefNetwork, check_belief_network
-from keras_dbn.models.pretrainable import Pretrainable
+from keras_dbn.models import DeepBeliefNetwork, Model, Pretrainable, check_belief_network
 from keras_dbn.plots.figure import png
 from keras_dbn.visualizer import FeatureVisualizer, probe
 
@@ -78,8 +78,6 @@ class FeatureSnapshots(keras.callbacks.Callback):
             self._snapshot()
 
     def on_train_end(self, logs: Any = None) -> None:
-        from PIL import Image
-
         if self._undrawn_epoch:
             self._snapshot()
         if self._frames:
@@ -103,20 +101,10 @@ class FeatureSnapshots(keras.callbacks.Callback):
         self._visualizer = visualizer = self._visualizer or FeatureVisualizer(self._members, data)
         index = self._index()
         units = range(min(self.num_units, visualizer.num_units(index)))
-        is_table = visualizer.is_table
-        if is_table:
+        if visualizer.is_table:
             figures = {"features": plots.responses(visualizer.responses(index, units), title=title)}
         else:
-            optima = visualizer.standardize(visualizer.maximize(index, units, restarts=1))
-            features = visualizer.legible(index, optima)
-            figures = {"features": plots.grid(features, signed=True, labels=units, title=title)}
-        if not is_table and settings.passes(check_belief_network, self._members):
-            samples = DeepBeliefNetwork(self._members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
-            figures["samples"] = plots.grid(visualizer.standardize(np.asarray(samples, "float32")), title=title)
-        if data is not None and not is_table and all(isinstance(member, Model) for member in self._members):
-            x = first.network.adapter.restore(next(inference.read(first.network, data).read(12, None)).x)
-            x = x.reshape(-1, *visualizer.input_shape)
-            figures["reconstructions"] = plots.reconstructions(x, self._reconstruct(x), title=title)
+            figures = self._pictures(visualizer, index, units, data, title)
         for kind, figure in figures.items():
             path, image = self._folder / f"{kind}_{epoch:04d}.png", png(figure)
             path.write_bytes(image)
@@ -124,12 +112,19 @@ class FeatureSnapshots(keras.callbacks.Callback):
                 self._events.add(f"{self._folder.name}/{kind}", image, epoch)
         self._frames.append(self._folder / f"features_{epoch:04d}.png")
 
-    def _reconstruct(self, x: np.ndarray) -> np.ndarray:
-        for member in self._members:
-            x = member.encode(x)
-        for member in reversed(self._members):
-            x = member.decode(x)
-        return x
+    def _pictures(self, visualizer: FeatureVisualizer, index: Any, units: range, data: Any, title: str) -> Any:
+        optima = visualizer.legible(index, visualizer.standardize(visualizer.maximize(index, units, restarts=1)))
+        figures, members = {"features": plots.grid(optima, signed=True, labels=units, title=title)}, self._members
+        if settings.passes(check_belief_network, members):
+            samples = DeepBeliefNetwork(members, name="snapshot").sample(36, _SAMPLING_STEPS, mean=True, seed=0)
+            figures["samples"] = plots.grid(visualizer.standardize(np.asarray(samples, "float32")), title=title)
+        if data is not None and all(isinstance(member, Model) for member in members):
+            x = members[0].network.adapter.restore(next(inference.read(members[0].network, data).read(12, None)).x)
+            x = x.reshape(-1, *visualizer.input_shape)
+            codes = functools.reduce(lambda rows, member: member.encode(rows), members, x)
+            rebuilt = functools.reduce(lambda rows, member: member.decode(rows), members[::-1], codes)
+            figures["reconstructions"] = plots.reconstructions(x, rebuilt, title=title)
+        return figures
 
 
 class _EventLog:

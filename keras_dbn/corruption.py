@@ -12,8 +12,7 @@ import keras
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Noise, Tensor, backend
 
 __all__ = ["Corruption", "Gaussian", "Masking", "SaltAndPepper", "get"]
 

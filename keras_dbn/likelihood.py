@@ -5,9 +5,7 @@
 
 import dataclasses
 import itertools
-import logging
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -16,20 +14,11 @@ import scipy.special
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.backend.noise import Noise
-from keras_dbn.backend.programs import compiled
-from keras_dbn.core import inference
-from keras_dbn.core.inference import in_chunks
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import Network
-from keras_dbn.data.rows import Rows
-from keras_dbn.models.base import Model
-from keras_dbn.models.dbn import DeepBeliefNetwork
-from keras_dbn.models.generative import Generative
-from keras_dbn.models.rbm import RBMLayer
-from keras_dbn.sampling import annealing
-from keras_dbn.sampling.generators import ByColumns
+from keras_dbn.backend import Noise, Tensor, backend, compiled, noise
+from keras_dbn.core import Machine, Network, in_chunks, inference
+from keras_dbn.data import Rows, stats_of
+from keras_dbn.models import DeepBeliefNetwork, Generative, Model, RBMLayer
+from keras_dbn.sampling import ByColumns, annealing
 from keras_dbn.units import Counts, Gaussian, Units
 
 __all__ = ["Estimate", "ais", "exact_log_partition", "log_likelihood", "perplexity", "pseudo_likelihood"]
@@ -41,6 +30,7 @@ _CHUNK_VALUES = 2**21
 # Automatic annealing triples its length until the directions agree, or a run would take more operations than this.
 _AGREEMENT_NATS, _FIRST_STEPS, _MOST_OPERATIONS, _MOST_STEPS = 0.5, 3000, 2**44, 250_000
 _RELIABLE_NATS = 1.0
+_UNRELIABLE = "The estimate is unreliable: after %d steps, its two directions lie %.1f nats apart. Raise `steps`."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +95,7 @@ def log_likelihood(
         value = exact_log_partition(members[-1])
         log_partition = Estimate(value, value, value, "exact")
     else:
-        log_partition = _anneal_both_ways(network, top, rows, steps, num_chains, key, verbose)
+        log_partition = _ais(network, top, rows, steps, num_chains, key, verbose)
     ceiling = math.inf if network.levels[0].visible.group_states() is None else 0.0
     label = log_partition.method + " lower bound" * (len(network.levels) > 1)
     return log_partition._subtracted_from(score, label, ceiling)
@@ -133,13 +123,11 @@ def _machine(rbm: Generative) -> Machine:
     if not visible.generates:
         raise ValueError(f"{visible} units define no likelihood of whole rows. For counts, use `perplexity`.")
     machine = rbm.trainer.generator().machine.at_full_precision()
-    if _is_all_gaussian(machine):
-        largest = np.linalg.norm(_matrix(machine), 2)
-        if largest >= 1:
-            raise ValueError(
-                "With Gaussian units on both sides, the model can be normalised only while the kernel's largest "
-                f"singular value is below 1, and it is {largest:.3g}. Train with a lower rate or a regularizer."
-            )
+    if _is_all_gaussian(machine) and (largest := np.linalg.norm(_matrix(machine), 2)) >= 1:
+        raise ValueError(
+            "With Gaussian units on both sides, the model can be normalised only while the kernel's largest "
+            f"singular value is below 1, and it is {largest:.3g}. Train with a lower rate or a regularizer."
+        )
     return machine
 
 
@@ -171,10 +159,7 @@ def exact_log_partition(rbm: Generative) -> float:
     machine = _machine(rbm)
     visible, hidden = machine.widths
     if _exact_terms(machine) > _MOST_EXACT_TERMS:
-        raise ValueError(
-            f"A {visible}x{hidden} machine has too many states to enumerate. Estimate log Z with `ais`, "
-            'or use `log_likelihood(rbm, x, method="ais")`.'
-        )
+        raise ValueError(f"A {visible}x{hidden} machine has too many states to enumerate. Estimate log Z with `ais`.")
     if _is_all_gaussian(machine):
         return _gaussian_log_partition(machine)
     if _state_count(machine.hidden, hidden) < _state_count(machine.visible, visible):
@@ -221,52 +206,32 @@ def ais(
     """
     machine, rows = _machine(rbm), inference.read(rbm.network, x, strict=True, whole=True)
     key = noise.make_key(noise.resolve_seed(seed))
-    return _anneal_both_ways(rbm.network, machine, rows, steps, num_chains, key, verbose)
+    return _ais(rbm.network, machine, rows, steps, num_chains, key, verbose)
 
 
-def _anneal_both_ways(
-    network: Network, machine: Machine, rows: Rows, steps: int | str, num_chains: int, key: np.ndarray, verbose: int
-) -> Estimate:
+def _ais(network: Network, machine: Machine, rows: Rows, steps: int | str, *how: Any) -> Estimate:
+    """`ais` for the top `machine` of a network. `how` is the number of chains, the key and the verbosity."""
+    (num_chains, key, verbose), calls = how, itertools.count()
     length = _FIRST_STEPS if steps == "auto" else settings.check_count("steps", steps)
     settings.check_count("num_chains", num_chains, 2)
-    chunks = enumerate(Rows.from_array(chunk.x) for chunk in rows.chunks(1024))
-    states = (annealing.log_weights(network, chunk, noise.next_key(key, number), True) for number, chunk in chunks)
-    mean, starts = _mean_and_sample(states, num_chains, np.random.default_rng(key.astype("uint32")))
-    machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(mean, machine.coupling.dtype)))
+
+    def states(x: np.ndarray) -> np.ndarray:
+        return annealing.log_weights(network, Rows.from_array(x), noise.next_key(key, next(calls)), states=True)
+
+    stats = stats_of(dataclasses.replace(rows, table=None).mapped(states, machine.widths[:1]))
+    starts = np.random.default_rng(key.astype("uint32")).choice(stats.sample.x, num_chains)
+    machine = machine._replace(base_bias=machine.visible.field_for(ops.convert_to_tensor(stats.mean, machine.dtype)))
     # Drawing a unit costs about as much as 200 operations of a product.
     step_cost = 2 * num_chains * (4 * machine.coupling.links + 200 * sum(machine.widths))
     while True:
-        found = annealing.log_partition(
-            machine, starts, length, key, keras.utils.Progbar(length, verbose=verbose).update
-        )
-        length *= 3
-        is_spent = length > min(_MOST_STEPS, _MOST_OPERATIONS / step_cost)
-        if steps != "auto" or is_spent or found.doubt <= _AGREEMENT_NATS:
+        bar = keras.utils.Progbar(length, verbose=verbose)
+        forward, reverse, low, high, doubt = annealing.log_partition(machine, starts, length, key, bar.update)
+        if steps != "auto" or doubt <= _AGREEMENT_NATS or 3 * length > min(_MOST_STEPS, _MOST_OPERATIONS / step_cost):
             break
-    estimate = Estimate(
-        found.forward, found.low, found.high, "AIS", found.forward, found.reverse, found.doubt <= _RELIABLE_NATS
-    )
-    if not estimate.reliable:
-        logging.getLogger("keras_dbn").warning(
-            "The estimate is unreliable: after %d steps, its two directions lie %.1f nats apart. Raise `steps`.",
-            length // 3,
-            found.doubt,
-        )
-    return estimate
-
-
-def _mean_and_sample(
-    chunks: Iterable[np.ndarray], count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean row, and `count` rows drawn evenly from data that may be sorted, in one pass."""
-    seen, total = 0, np.zeros(())
-    for x in chunks:
-        drawn = x[rng.integers(len(x), size=count)]
-        if not seen:
-            sample = drawn
-        seen, total = seen + len(x), total + x.sum(axis=0, dtype="float64")
-        sample = np.where(rng.random((count, 1)) < len(x) / seen, drawn, sample)
-    return total / seen, sample
+        length *= 3
+    if doubt > _RELIABLE_NATS:
+        settings.log.warning(_UNRELIABLE, length, doubt)
+    return Estimate(forward, low, high, "AIS", forward, reverse, doubt <= _RELIABLE_NATS)
 
 
 def perplexity(model: Model, x: Any, *, seed: int | None = 0) -> float:

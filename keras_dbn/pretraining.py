@@ -10,28 +10,20 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.callbacks import Callback
+from keras.callbacks import Callback, CSVLogger, EarlyStopping, ModelCheckpoint, ReduceLROnPlateau, TensorBoard
 
 from keras_dbn import samplers, settings
 from keras_dbn import units as unit_types
 from keras_dbn.backend import noise
 from keras_dbn.core import inference
-from keras_dbn.data.rows import RESIDENT_BYTES, Rows
-from keras_dbn.data.stats import DataStats, stats_of
-from keras_dbn.models import fitting, stacks
-from keras_dbn.models.autoencoder import UnrolledAutoencoder
-from keras_dbn.models.pretrainable import Pretrainable
-from keras_dbn.models.rbm import RBMLayer
-from keras_dbn.planning.inputs import FitSettings, Place
-from keras_dbn.planning.units import for_width
+from keras_dbn.data import RESIDENT_BYTES, DataStats, Rows, stats_of
+from keras_dbn.models import Fitter, Pretrainable, RBMLayer, UnrolledAutoencoder, stacks, stream_limit
+from keras_dbn.planning import Place, for_width
 from keras_dbn.saving import backups
+from keras_dbn.training import FitSettings
 
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 2**23, 100
-_PATH_ATTRIBUTES = {
-    keras.callbacks.ModelCheckpoint: "filepath",
-    keras.callbacks.CSVLogger: "filename",
-    keras.callbacks.TensorBoard: "log_dir",
-}
+_PATH_ATTRIBUTES = {ModelCheckpoint: "filepath", CSVLogger: "filename", TensorBoard: "log_dir"}
 
 
 @dataclasses.dataclass
@@ -89,30 +81,28 @@ def greedy_pretrain(
     """
     listed, callbacks = stacks.widths_or_layers(layers), callbacks or ()
     seed = None if seed is None else noise.resolve_seed(seed)
-    layer_epochs = [
-        count if count == "auto" else settings.check_count("epochs", count, 0)
-        for count in _per_layer("epochs", epochs, listed)
-    ]
-    batch_sizes = _per_layer("batch_size", batch_size, listed)
+    layer_epochs = _per_layer("epochs", epochs, len(listed))
+    layer_epochs = [one if one == "auto" else settings.check_count("epochs", one, 0) for one in layer_epochs]
+    batch_sizes = _per_layer("batch_size", batch_size, len(listed))
     batch_sizes = [None if size is None else settings.check_count("batch_size", size) for size in batch_sizes]
-    optimizers = [keras.optimizers.get(given) for given in _per_layer("optimizer", optimizer, listed)]
+    optimizers = [keras.optimizers.get(given) for given in _per_layer("optimizer", optimizer, len(listed))]
 
     trained = _make_layers(listed, visible, seed)
     if columns is not None:
         trained[0].columns = columns
-    reader = dataclasses.replace(fitting.reader(trained[0], trained[0], adapts=True), takes_targets=False)
+    reader = dataclasses.replace(Fitter(trained[0], trained[:1]).reader(), takes_targets=False)
     rows, validation = reader.read_split((x, None, sample_weight, observed), validation_data, validation_split)
     stacks.check_shapes(trained, rows.shape)
     backup = None if callable(callbacks) else backups.find(callbacks)
     # Only what is read of a stream depends on these. Each layer's `fit` makes the plan that it trains by.
-    reading = FitSettings(0, batch_sizes[0] or rows.batch_size, steps_per_epoch)
-    backups.claim([backup], rows, fitting.stream_limit(rows, reading))
+    reading = FitSettings(batch_sizes[0] or rows.batch_size, 0, steps_per_epoch)
+    backups.claim([backup], rows, stream_limit(rows, reading))
 
     histories: dict[str, dict[str, list[float]]] = {layer.name: {} for layer in trained}
     for index, layer in enumerate(trained):
         finished = backup and Path(backup.backup_dir, f"layer_{index}.weights.h5")
         # Upper layers learn from the rows as the first has read them, without outliers.
-        rows, validation, *_ = fitting.prepare(layer, [layer], rows, validation, reading)
+        rows, validation, *_ = Fitter(layer, [layer]).prepare(rows, validation, reading)
         if finished and finished.exists():
             with _compiled(layer, optimizers[index]):
                 layer.trainer.build_optimizer()
@@ -124,7 +114,7 @@ def greedy_pretrain(
             for callback in own:
                 if hasattr(callback, "set_stack"):
                     callback.set_stack(trained[: index + 1])
-            options = {"validation_data": validation, "shuffle": shuffle, "steps_per_epoch": steps_per_epoch}
+            options: Any = {"validation_data": validation, "shuffle": shuffle, "steps_per_epoch": steps_per_epoch}
             with _compiled(layer, optimizers[index]):
                 history = layer.fit(rows, None, batch_sizes[index], layer_epochs[index], verbose, own, **options)
                 histories[layer.name] = history.history
@@ -144,11 +134,11 @@ def greedy_pretrain(
     return autoencoder
 
 
-def _per_layer(argument: str, value: Any, layers: list[Any]) -> list[Any]:
+def _per_layer(argument: str, value: Any, depth: int) -> list[Any]:
     if not isinstance(value, list | tuple):
-        return [value] * len(layers)
-    if len(value) != len(layers):
-        raise ValueError(f"`{argument}` needs one value, or one for each of {len(layers)} layers. Received: {value}")
+        return [value] * depth
+    if len(value) != depth:
+        raise ValueError(f"`{argument}` needs one value, or one for each of {depth} layers. Received: {value}")
     return list(value)
 
 
@@ -156,7 +146,7 @@ def _make_layers(listed: list[Any], visible: Any, seed: int | None) -> list[Pret
     layers: list[Pretrainable] = []
     for index, layer in enumerate(listed):
         if isinstance(layer, int):
-            units = for_width(layers[-1].hidden if layers else None, visible, index == len(listed) - 1)
+            units = for_width(layers[-1].hidden if layers else visible, index, len(listed))
             sampler = samplers.CD(sample_visible=False) if unit_types.get(units[0], "visible").generates else None
             layer = RBMLayer(layer, *units, sampler, learn_variance=False, dtype=stacks.dtype_policy(listed))
             layer.place = Place(is_width=True)
@@ -210,9 +200,7 @@ def _callbacks_for(callbacks: Sequence[Callback], index: int) -> list[Callback]:
         if isinstance(callback, keras.callbacks.BackupAndRestore):
             folder = str(Path(callback.backup_dir, name))
             callback = keras.callbacks.BackupAndRestore(folder, callback.save_freq, callback.double_checkpoint, False)
-        elif isinstance(
-            callback, (*_PATH_ATTRIBUTES, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
-        ):
+        elif isinstance(callback, (*_PATH_ATTRIBUTES, EarlyStopping, ReduceLROnPlateau)):
             callback = copy.copy(callback)
         for kind, attribute in _PATH_ATTRIBUTES.items():
             if isinstance(callback, kind):

@@ -9,9 +9,8 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.core.machine import Machine
+from keras_dbn.backend import Noise, Tensor, backend
+from keras_dbn.core import Machine
 from keras_dbn.units import Units
 
 __all__ = ["CD", "PCD", "Adaptive", "Masked", "ParallelTempering", "Phases", "Sampler", "get"]
@@ -44,6 +43,10 @@ class Sampler(settings.Component, abc.ABC):
 
     def __post_init__(self) -> None:
         settings.check_count("k", self.k)
+
+    def tempered(self, devices: int) -> "Sampler":
+        """The sampler to go on with once the chains have been found stuck."""
+        return self
 
     def check(self, hidden: Units) -> None:
         """Raises if it cannot work with these hidden units."""
@@ -82,8 +85,7 @@ class Sampler(settings.Component, abc.ABC):
         return backend.loop(steps, lambda i, carry: self.step(machine, carry, noise_at(i)), state)
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class CD(Sampler):
     """Contrastive divergence: `k` Gibbs steps from each data row. Good for features, poor for samples.
 
@@ -146,8 +148,7 @@ class PCD(_Persistent):
         return Phases(data_field, visible, field, {"chains": backend.all_rows(machine.sample_hidden(field, noise))}, {})
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class ParallelTempering(_Persistent):
     """PCD in which each chain is a ladder of `num_temperatures` states that swap with their neighbours.
 
@@ -235,8 +236,7 @@ class _Leaping(ParallelTempering):
         return phases._replace(state=phases.state | {"chains": backend.all_rows(chains)})
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Masked(settings.Component):
     """No chains: the model learns to predict cells that are hidden from it, in `k` mean-field steps.
 

@@ -1,14 +1,17 @@
 """Settings: checks of plain values, and the components that are given by name, config or instance."""
 
 import dataclasses
+import logging
 import numbers
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import keras
 
 register = keras.saving.register_keras_serializable(package="keras_dbn")
+log = logging.getLogger("keras_dbn")
+_Class = TypeVar("_Class", bound=type)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Component:
         return cls(**{name: _hashable(value) for name, value in fields.items()})
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def component(cls: _Class) -> _Class:
+    """Makes a subclass of `Component` a frozen dataclass, and registers it so that saved models find it."""
+    return register(dataclasses.dataclass(frozen=True)(cls))
+
+
 def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
@@ -36,11 +45,8 @@ def resolve(identifier: Any, kind: type | tuple[type, ...], names: Mapping[str, 
     elif isinstance(identifier, str) and identifier.lower() in names:
         identifier = names[identifier.lower()]()
     if not isinstance(identifier, kind):
-        base = kind[0] if isinstance(kind, tuple) else kind
-        raise ValueError(
-            f"`{argument}` must be one of {list(names)} or an instance of `{base.__name__}`. "
-            f"Received: {argument}={identifier!r}"
-        )
+        kinds = f"one of {list(names)} or an instance of `{(kind[0] if isinstance(kind, tuple) else kind).__name__}`"
+        raise ValueError(f"`{argument}` must be {kinds}. Received: {argument}={identifier!r}")
     return identifier
 
 
@@ -80,7 +86,7 @@ class Setting:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __set__(self, layer: Any, value: Any) -> None:
+    def __set__(self, layer: keras.Layer, value: Any) -> None:
         if self._fixed and self._name in vars(layer) and layer.built:
             raise AttributeError(f"`{self._name}` cannot change once `{layer.name}` has weights. Make a new model.")
         vars(layer)[self._name] = self._check(value)

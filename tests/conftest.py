@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from keras_dbn.backend import backend
+from keras_dbn.backend import programs as program_cache
+
 # Tracing makes many short-lived objects, and each collection would walk through all of the backend's.
 gc.set_threshold(50_000, 20, 100)
 
@@ -28,6 +31,13 @@ def programs():
     with gpu_audit.audited(keras.backend.backend(), pytest.MonkeyPatch()) as found:
         yield found
     assert not any(found), set().union(*found)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Makes the package act as on a GPU. Its programs then differ, so they get a cache of their own."""
+    monkeypatch.setattr(backend, "on_accelerator", lambda: True)
+    monkeypatch.setattr(program_cache, "shared_programs", program_cache.ProgramCache())
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.decomposition import PCA
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
+TESTS = Path(__file__).parent
 BACKEND = keras.backend.backend()
 
 
@@ -29,9 +31,10 @@ def assert_same_weights(a, b, atol=0.0):
 
 
 def run_python(*arguments, check=True, **environment):
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | environment,
+        env=os.environ | {"PYTHONPATH": path} | environment,
         capture_output=True,
         text=True,
         timeout=600,

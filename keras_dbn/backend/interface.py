@@ -53,9 +53,6 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def on_accelerator(self) -> bool: ...
 
-    @abc.abstractmethod
-    def device_of(self, x: Tensor) -> str: ...
-
     def keep_tensorflow_off_the_gpu(self) -> None:
         """Call before TensorFlow reads data or exports for another backend: it would reserve the GPU's memory."""
         import tensorflow as tf
@@ -109,7 +106,7 @@ class Backend(abc.ABC):
     # Programs.
 
     @abc.abstractmethod
-    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], jit: bool) -> Program:
         """Compiles `function` for variables and tensors of these shapes. `ProgramCache.run` is the way to call it."""
 
     def placement(self, variables: Variables) -> Hashable:
@@ -128,14 +125,11 @@ class Backend(abc.ABC):
         """`step(set_up())` while the user is tracing. `set_up` may make variables, and `step` may assign to them."""
         raise ValueError("`train_step` updates variables in place, which `jax.jit` cannot. Use `train_on_batch`.")
 
-    def eagerly(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` run op by op, so that a debugger sees values."""
-
-        def call(*args: Any) -> Any:
-            with self._eager_scope():
-                return function(*keras.tree.map_structure(_array_to_tensor, args))
-
-        return call
+    def eagerly(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)` op by op, so that a debugger sees values."""
+        args = keras.tree.map_structure(lambda x: ops.convert_to_tensor(x) if isinstance(x, np.ndarray) else x, args)
+        with self._eager_scope():
+            return function(*args)
 
     def _eager_scope(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
@@ -167,10 +161,8 @@ class Backend(abc.ABC):
         def turns(start: Tensor, length: Tensor, carry: Any) -> Any:
             return self._loop(length, lambda i, state: body(start + i, state), carry, variables)
 
-        rest = count % _FIXED_TURNS
-        carry = self._loop(
-            count // _FIXED_TURNS, lambda i, state: turns(i * _FIXED_TURNS, _FIXED_TURNS, state), carry, variables
-        )
+        rest, runs = count % _FIXED_TURNS, count // _FIXED_TURNS
+        carry = self._loop(runs, lambda i, state: turns(i * _FIXED_TURNS, _FIXED_TURNS, state), carry, variables)
         return turns(count - rest, rest, carry)
 
     @abc.abstractmethod
@@ -224,7 +216,3 @@ class Backend(abc.ABC):
 
     def sum_over_replicas(self, x: Tensor) -> Tensor:
         return x
-
-
-def _array_to_tensor(leaf: Any) -> Any:
-    return ops.convert_to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf

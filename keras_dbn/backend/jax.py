@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,9 +15,7 @@ from keras_dbn.backend.interface import Backend, Body, Flat, Program, Tensor, Va
 _caller: contextvars.ContextVar[tuple[Flat, Variables]] = contextvars.ContextVar("caller")
 
 
-def _with_values(
-    variables: Variables, values: Sequence[Tensor], function: Callable[..., Any], *args: Any
-) -> tuple[Any, list[Tensor]]:
+def _with_values(variables: Variables, values: Any, function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """The result of `function` with `variables` at `values`, and their values afterwards."""
     with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
         result = function(*args)
@@ -31,25 +29,22 @@ class Jax(Backend):
     def on_accelerator(self) -> bool:
         return jax.default_backend() != "cpu"
 
-    def device_of(self, x: Tensor) -> str:
-        return ", ".join(f"{device.platform}:{device.id}" for device in x.devices())
-
-    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], jit: bool) -> Program:
         def pure(values: list[Tensor], tensors: list[Tensor]) -> Any:
             function, variables = _caller.get()
-            result, values = _with_values(variables, values, function, [jax.numpy.asarray(x) for x in tensors])
-            return result, values if writes else None
+            result, after = _with_values(variables, values, function, [jax.numpy.asarray(x) for x in tensors])
+            return result, {place: value for place, value in enumerate(after) if value is not values[place]}
 
         program = jax.jit(pure) if jit else pure
 
         def run(function: Flat, variables: Variables, tensors: list[Tensor]) -> Any:
             earlier = _caller.set((function, variables))
             try:
-                result, values = program([variable.value for variable in variables], tensors)
+                result, written = program([variable.value for variable in variables], tensors)
             finally:
                 _caller.reset(earlier)
-            if writes:
-                self.assign(variables, values)
+            for place, value in written.items():
+                variables[place].assign(value)
             return result
 
         return run
@@ -68,9 +63,7 @@ class Jax(Backend):
         if not variables:
             return jax.lax.fori_loop(0, count, body, carry)
         start = carry, [variable.value for variable in variables]
-        carry, values = jax.lax.fori_loop(
-            0, count, lambda i, state: _with_values(variables, state[1], body, i, state[0]), start
-        )
+        carry, values = jax.lax.fori_loop(0, count, lambda i, at: _with_values(variables, at[1], body, i, at[0]), start)
         self.assign(variables, values)
         return carry
 

@@ -42,23 +42,14 @@ class ProgramCache:
         """Makes the next model compile, as the first of its kind in a process does."""
         self._programs, self._kept = {}, {}
 
-    def run(
-        self,
-        key: Hashable,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        variables: Variables = (),
-        *,
-        writes: bool = False,
-        jit: bool | None = None,
-    ) -> Any:
+    def run(self, key: Hashable, function: Any, args: Any, variables: Variables = (), jit: bool | None = None) -> Any:
         """`function(*args)` as one call to the device.
 
         Args:
             key: Equal for any two functions that compute the same from their arguments and `variables`.
             args: Arrays and tensors are traced. Anything else must be hashable, and each new value or shape gets a
                 program of its own.
-            variables: All that `function` reads and, if it `writes`, assigns to.
+            variables: All that `function` reads or assigns to.
             jit: Whether to use the backend's compiler. By default, where that pays.
         """
         leaves = keras.tree.flatten(args)
@@ -76,7 +67,7 @@ class ProgramCache:
             with _compiling:
                 jit = backend.compiles_by_default if jit is None else jit
                 jit = jit and (_has_free_mappings() or backend.free_programs())
-                program = self._programs.get(key) or backend.program(flat, variables, tensors, writes, jit)
+                program = self._programs.get(key) or backend.program(flat, variables, tensors, jit)
                 self._add(key, program, variables)
         return program(flat, variables, tensors)
 

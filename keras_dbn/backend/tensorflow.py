@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_dbn.backend.interface import Backend, Body, Flat, Program, Replicas, Tensor, Variables
+from keras_dbn.settings import log
 
 
 class _Strategy(Replicas):
@@ -29,9 +29,8 @@ class _Strategy(Replicas):
 
     def run(self, function: Callable[[Any], Any], shards: Sequence[Any]) -> Any:
         leaves = [[leaf for leaf in keras.tree.flatten(shard) if leaf is not None] for shard in shards]
-        own = self._strategy.experimental_distribute_values_from_function(
-            lambda at: leaves[at.replica_id_in_sync_group]
-        )
+        distribute = self._strategy.experimental_distribute_values_from_function
+        own = distribute(lambda at: leaves[at.replica_id_in_sync_group])
 
         def on_replica(tensors: list[Tensor]) -> Any:
             remaining = iter(tensors)
@@ -41,7 +40,7 @@ class _Strategy(Replicas):
         return self._strategy.experimental_local_results(results)[0]
 
 
-_warn_once = functools.cache(logging.getLogger("keras_dbn").warning)
+_warn_once = functools.cache(log.warning)
 
 
 def _as_tensor(x: Tensor) -> Tensor:
@@ -60,9 +59,6 @@ def _replica() -> Any:
 class TensorFlow(Backend):
     def on_accelerator(self) -> bool:
         return bool(tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("TPU"))
-
-    def device_of(self, x: Tensor) -> str:
-        return x.device
 
     def keep_tensorflow_off_the_gpu(self) -> None:
         """Here it is the one that trains."""
@@ -86,7 +82,7 @@ class TensorFlow(Backend):
         left = ops.pad(ops.transpose(ops.cast(a, dtype)), [(0, 0), (0, 2)])
         return ops.cast(left @ ops.pad(ops.cast(b, dtype), [(0, 2), (0, 0)]), a.dtype)
 
-    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], jit: bool) -> Program:
         # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
         traced = tf.function(lambda *tensors: function(list(tensors)), jit_compile=jit, autograph=False)
         graph = traced.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in tensors))
@@ -121,9 +117,8 @@ class TensorFlow(Backend):
         return tf.autograph.experimental.do_not_convert(step)(made)
 
     def _loop(self, count: Tensor, body: Body, carry: Any, variables: Variables) -> Any:
-        return tf.while_loop(
-            lambda i, _: i < count, lambda i, state: (i + 1, body(i, state)), (0, carry), parallel_iterations=1
-        )[1]
+        condition, step = lambda i, _: i < count, lambda i, state: (i + 1, body(i, state))
+        return tf.while_loop(condition, step, (0, carry), parallel_iterations=1)[1]
 
     def gradients(self, function: Callable[[list[Tensor]], tuple[Tensor, Any]], at: list[Tensor]) -> tuple[Any, Any]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:

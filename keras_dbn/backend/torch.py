@@ -20,9 +20,6 @@ class Torch(Backend):
     def on_accelerator(self) -> bool:
         return torch.cuda.is_available()
 
-    def device_of(self, x: Tensor) -> str:
-        return str(x.device)
-
     def on_host(self, x: Tensor) -> np.ndarray:
         return np.asarray(x.detach().cpu() if ops.is_tensor(x) else x)
 
@@ -35,7 +32,7 @@ class Torch(Backend):
     def right_shift(self, words: Tensor, bits: int) -> Tensor:
         return (words >> bits).bitwise_and_(2 ** (32 - bits) - 1)
 
-    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], writes: bool, jit: bool) -> Program:
+    def program(self, function: Flat, variables: Variables, tensors: list[Tensor], jit: bool) -> Program:
         compiled = torch.compile(function) if jit else None  # serves this model alone
         return torch.no_grad()(lambda own, _, tensors: (compiled or own)([ops.convert_to_tensor(x) for x in tensors]))
 

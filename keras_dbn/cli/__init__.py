@@ -6,14 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_dbn.cli import autoencoder, tables
-from keras_dbn.data.columns import KINDS
-
-_JOBS = {
-    "impute": "Fills a table's gaps, and keeps every other cell.",
-    "score": "Adds how unusual each row is, and its oddest column.",
-    "sample": "Draws synthetic rows like the table's.",
-    "encode": "Adds a few numbers that sum up each row.",
-}
+from keras_dbn.data import KINDS
 
 
 def _epochs(text: str) -> int | str:
@@ -21,25 +14,17 @@ def _epochs(text: str) -> int | str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="keras-dbn",
-        description=autoencoder.__doc__,
-        epilog=f"For tables there are also the jobs {', '.join(_JOBS)}: see `keras-dbn impute --help`.",
-    )
-    parser.add_argument(
-        "--data",
-        default="digits",
-        help="a TensorFlow Datasets name, an .npy or .npz file, a table or an image folder (default: bundled digits)",
-    )
-    parser.add_argument(
-        "--layers", nargs="+", metavar="WIDTH", help="the dense layers, as 1000 500 250 30 (default: to suit the data)"
-    )
-    parser.add_argument("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
-    parser.add_argument("--pretrain-epochs", type=_epochs, default="auto", help="for each layer (default: %(default)s)")
-    parser.add_argument("--epochs", type=_epochs, default="auto", help="of fine-tuning (default: %(default)s)")
-    parser.add_argument("--untied", action="store_true", help="give the decoder its own kernels")
-    parser.add_argument("--image-size", type=int, help="longest side of a folder's images (default: up to 128)")
+    others = f"For tables there are also the jobs {', '.join(tables.JOBS)}: see `keras-dbn impute --help`."
+    parser = argparse.ArgumentParser(prog="keras-dbn", description=autoencoder.__doc__, epilog=others)
+    add, sources = parser.add_argument, "a TensorFlow Datasets name, an .npy or .npz file, a table or an image folder"
+    add("--data", default="digits", help=f"{sources} (default: bundled digits)")
+    add("--layers", nargs="+", metavar="WIDTH", help="the dense layers, as 1000 500 250 30 (default: to suit the data)")
+    add("--out", type=Path, help="the folder for results (default: a new keras-dbn-results)")
+    add("--overwrite", action="store_true", help="replace earlier results in --out")
+    add("--pretrain-epochs", type=_epochs, default="auto", help="for each layer (default: %(default)s)")
+    add("--epochs", type=_epochs, default="auto", help="of fine-tuning (default: %(default)s)")
+    add("--untied", action="store_true", help="give the decoder its own kernels")
+    add("--image-size", type=int, help="longest side of a folder's images (default: up to 128)")
     return _with_shared(parser)
 
 
@@ -57,7 +42,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _table_parser(job: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"keras-dbn {job}", description=_JOBS[job])
+    parser = argparse.ArgumentParser(prog=f"keras-dbn {job}", description=tables.JOBS[job].__doc__)
     parser.set_defaults(job=job)
     add, pairs = parser.add_argument, {"type": _pair, "action": "append", "default": []}
     add("table", type=Path, help="a CSV, TSV or Parquet file")
@@ -82,7 +67,7 @@ def _table_parser(job: str) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        if words and words[0] in _JOBS:
+        if words and words[0] in tables.JOBS:
             tables.run(_table_parser(words[0]).parse_args(words[1:]))
         else:
             autoencoder.run(_parser().parse_args(words))

@@ -1,6 +1,7 @@
 """Pretrains, unrolls and fine-tunes an autoencoder, and compares it with PCA."""
 
 import argparse
+import functools
 import itertools
 import json
 import math
@@ -29,9 +30,8 @@ def verbosity(options: argparse.Namespace) -> int:
 
 def widths_for(given: list[str] | None, features: int) -> list[int]:
     if given is None:
-        if features >= 500:
-            return [1000, 500, 250, 30]
-        return [max(64, 2 * features), max(32, features), int(np.clip(features // 8, min(2, features), 30))]
+        code = int(np.clip(features // 8, min(2, features), 30))
+        return [1000, 500, 250, 30] if features >= 500 else [max(64, 2 * features), max(32, features), code]
     words = " ".join(given).replace(",", " ").split()
     if not all(word.isdecimal() for word in words):
         raise ValueError(f"--layers takes widths, as in `--layers 500 100 10`. Received: {' '.join(given)}")
@@ -69,13 +69,11 @@ def run(options: argparse.Namespace) -> None:
     features, convolutions = math.prod(shape), _convolutions(shape)
     widths = _ABOVE_CONVOLUTIONS if convolutions and not options.layers else widths_for(options.layers, features)
 
-    layers, epochs = list[Any](widths), options.pretrain_epochs
+    layers, epochs, tied = list[Any](widths), options.pretrain_epochs, not options.untied
     if convolutions:
         layers = [*convolutions, *(kd.DenoisingDense(width, activation="relu") for width in widths[:-1]), widths[-1]]
         epochs = _CONVOLUTION_EPOCHS if epochs == "auto" else epochs  # a filter sees many patches in each pass
-    model = kd.greedy_pretrain(
-        layers, data.x_train, epochs, tied=not options.untied, seed=options.seed, verbose=verbose
-    )
+    model = kd.greedy_pretrain(layers, data.x_train, epochs, tied=tied, seed=options.seed, verbose=verbose)
     if verbose:
         print("Fine-tuning")
     history = model.fit(data.x_train, epochs=options.epochs, verbose=verbose)
@@ -108,51 +106,35 @@ def _write_results(model: kd.UnrolledAutoencoder, history: Any, data: kd.dataset
     np.savez(folder / "codes.npz", train=model.encode(data.x_train), test=codes, **origins)
 
     visualizer = kd.FeatureVisualizer(model, data.x_train[:10_000])
-    rebuilt, pca_codes, summary = (_compare_tables if model.schema else _compare_arrays)(model, data, visualizer)
-    figures = {
-        "reconstructions": rebuilt,
-        "codes": kd.plots.codes({"Autoencoder": codes, "PCA": pca_codes}, data.y_test),
-        "curves": kd.plots.curves(model.pretraining.histories | {"fine-tuning": history}),
-        **{
-            f"features_{index}": visualizer.compare(index, range(min(_SHOWN_UNITS, block.units)))
-            for index, block in enumerate(model.blocks)
-        },
-    }
+    compare = _compare_tables if model.schema else functools.partial(_compare_arrays, visualizer.standardize)
+    rebuilt, pca_codes, (ours, theirs) = compare(model, data)
+    figures = {"reconstructions": rebuilt}
+    figures["codes"] = kd.plots.codes({"Autoencoder": codes, "PCA": pca_codes}, data.y_test)
+    figures["curves"] = kd.plots.curves(model.pretraining.histories | {"fine-tuning": history})
+    for index, block in enumerate(model.blocks):
+        figures[f"features_{index}"] = visualizer.compare(index, range(min(_SHOWN_UNITS, block.units)))
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=120)
-    return summary
+    standardized = bool(model.schema) or model.input_units.bounds is None
+    return {"autoencoder_error": float(ours), "pca_error": float(theirs), "standardized": standardized}
 
 
-def _compare_arrays(
-    model: kd.UnrolledAutoencoder, data: kd.datasets.Data, visualizer: Any
-) -> tuple[Any, np.ndarray, dict[str, Any]]:
-    """A figure of the reconstructions, PCA's test codes, and the errors."""
-    from sklearn.decomposition import PCA
-
+def _compare_arrays(standardize: Any, model: kd.UnrolledAutoencoder, data: kd.datasets.Data) -> tuple[Any, ...]:
+    """A figure of the reconstructions, PCA's test codes, and the errors of the model and of PCA."""
     # PCA works on the same standardised columns as the model, so that no one column decides the contest.
-    train, test, ours = map(visualizer.standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
-    pca = PCA(min(model.code_width, train[0].size, len(train)), random_state=0).fit(train.reshape(len(train), -1))
-    pca_codes = pca.transform(test.reshape(len(test), -1))
-    rebuilt = {"Autoencoder": ours, "PCA": pca.inverse_transform(pca_codes).reshape(test.shape)}
-    found = {f"{name.lower()}_error": float(np.square(test - x).sum() / len(test)) for name, x in rebuilt.items()}
-    return (
-        kd.plots.reconstructions(test, rebuilt),
-        pca_codes,
-        found | {"standardized": model.input_units.bounds is None},
-    )
+    train, test, ours = map(standardize, (data.x_train, data.x_test, model.predict(data.x_test)))
+    codes, theirs = errors.by_pca(train.reshape(len(train), -1), test.reshape(len(test), -1), model.code_width)
+    rebuilt = {"Autoencoder": ours, "PCA": theirs.reshape(test.shape)}
+    found = [np.square(test - x).sum() / len(test) for x in rebuilt.values()]
+    return kd.plots.reconstructions(test, rebuilt), codes, found
 
 
-def _compare_tables(
-    model: kd.UnrolledAutoencoder, data: kd.datasets.Data, visualizer: Any
-) -> tuple[Any, np.ndarray, dict[str, Any]]:
-    schema = model.schema
-    assert schema is not None
+def _compare_tables(model: kd.UnrolledAutoencoder, data: kd.datasets.Data) -> tuple[Any, ...]:
+    """As `_compare_arrays`, for frames."""
+    schema: Any = model.schema
     train, test = schema.encode(data.x_train), schema.encode(data.x_test)
-    pca_codes, theirs = errors.by_pca(schema, train, test, model.code_width)
+    codes, theirs = errors.table_by_pca(schema, train, test, model.code_width)
     rebuilt = {"Autoencoder": inference.as_numbers(model.network, test, "reconstruct"), "PCA": theirs}
-    found = {
-        f"{name.lower()}_error": float(np.nansum(errors.cell_errors(schema, test, x, train)) / len(test))
-        for name, x in rebuilt.items()
-    }
-    figure = kd.plots.columns({"Data": data.x_test, **{name: schema.decode(x) for name, x in rebuilt.items()}})
-    return figure, pca_codes, found | {"standardized": True}
+    found = [np.nansum(errors.cell_errors(schema, test, x, train)) / len(test) for x in rebuilt.values()]
+    frames = {"Data": data.x_test} | {name: schema.decode(x) for name, x in rebuilt.items()}
+    return kd.plots.columns(frames), codes, found

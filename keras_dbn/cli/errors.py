@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_dbn.data.schema import Schema
+from keras_dbn.data import Schema
 
 
 def _classes(schema: Schema) -> np.ndarray:
@@ -28,10 +28,16 @@ def usual_row(schema: Schema, x: np.ndarray) -> np.ndarray:
     return row
 
 
-def by_pca(schema: Schema, train: np.ndarray, test: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Codes and reconstructions of `test`, from standardised numbers and one-hot classes, with means in the gaps."""
+def by_pca(train: np.ndarray, test: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The codes and the reconstructions of `test`, by PCA of `train`."""
     from sklearn.decomposition import PCA
 
+    pca = PCA(min(width, *train.shape), random_state=0).fit(train)
+    return (codes := pca.transform(test)), pca.inverse_transform(codes)
+
+
+def table_by_pca(schema: Schema, train: np.ndarray, test: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """`by_pca` of standardised numbers and one-hot classes, with means in the gaps."""
     counts, stds = _classes(schema), _stds(train)
 
     def expanded(x: np.ndarray) -> np.ndarray:
@@ -40,12 +46,6 @@ def by_pca(schema: Schema, train: np.ndarray, test: np.ndarray, width: int) -> t
 
     means = np.ma.masked_invalid(expanded(train)).mean(axis=0).filled(0)
     train, test = (np.where(np.isnan(z), means, z) for z in map(expanded, (train, test)))
-    pca = PCA(min(width, *train.shape), random_state=0).fit(train)
-    codes = pca.transform(test)
-    parts = zip(
-        np.split(pca.inverse_transform(codes), np.maximum(counts, 1).cumsum()[:-1], axis=1),
-        counts,
-        stds,
-        strict=True,
-    )
+    codes, rebuilt = by_pca(train, test, width)
+    parts = zip(np.split(rebuilt, np.maximum(counts, 1).cumsum()[:-1], axis=1), counts, stds, strict=True)
     return codes, np.column_stack([z.argmax(axis=1) if count else z[:, 0] * std for z, count, std in parts])

@@ -13,10 +13,10 @@ from keras_dbn import settings
 from keras_dbn.cli import errors
 from keras_dbn.cli.autoencoder import verbosity, widths_for
 from keras_dbn.core import inference
-from keras_dbn.data.schema import as_pandas
+from keras_dbn.data import Schema, as_pandas
 from keras_dbn.datasets.tables import SUFFIXES, read_sheet
 from keras_dbn.datasets.writing import write_table
-from keras_dbn.models.base import Model
+from keras_dbn.models import Model
 from keras_dbn.saving import files
 
 _HIDDEN_SHARE, _MOST_HIDDEN_CELLS = 0.05, 10_000
@@ -24,31 +24,32 @@ _UNITS = 128
 
 
 def _impute(model: kd.RBMLayer, frame: pd.DataFrame, options: argparse.Namespace) -> pd.DataFrame:
+    """Fills a table's gaps, and keeps every other cell."""
     filled = model.impute(frame)
     print(f"Filled {(frame.isna() & filled.notna()).to_numpy().sum():,} cells.")
     return filled
 
 
 def _score(model: Model, frame: pd.DataFrame, options: argparse.Namespace) -> pd.DataFrame:
+    """Adds how unusual each row is, and its oddest column."""
     parts = model.anomaly_score(frame, by_column=True)
     return _joined(frame, pd.DataFrame({"anomaly_score": parts.sum(axis=1), "oddest_column": parts.idxmax(axis=1)}))
 
 
 def _sample(model: kd.RBMLayer, frame: pd.DataFrame, options: argparse.Namespace) -> pd.DataFrame:
+    """Draws synthetic rows like the table's."""
     given, columns = {}, {str(column.name): column for column in model.schema.used}
     for name, text in options.given:
         if name not in columns:
             raise ValueError(f"--given names {name!r}, but the model's columns are {list(columns)}.")
-        labels = {
-            str(label).lower() if isinstance(label, bool) else str(label): label for label in columns[name].classes
-        }
-        given[columns[name].name] = (
-            float(text) if columns[name].kind == "number" else labels.get(text, labels.get(text.lower(), text))
-        )
+        labels = {str(one).lower() if isinstance(one, bool) else str(one): one for one in columns[name].classes}
+        label = labels.get(text, labels.get(text.lower(), text))
+        given[columns[name].name] = float(text) if columns[name].kind == "number" else label
     return model.sample(options.rows or len(frame), given=given or None, seed=options.seed)
 
 
 def _encode(model: Model, frame: pd.DataFrame, options: argparse.Namespace) -> pd.DataFrame:
+    """Adds a few numbers that sum up each row."""
     return _joined(frame, pd.DataFrame(model.encode(frame), frame.index).add_prefix("code_"))
 
 
@@ -73,10 +74,11 @@ def run(options: argparse.Namespace) -> None:
         for label, column in zip(model.schema.labels_in(frame), model.schema.used, strict=True):
             if sheet.cells is not None and any(isinstance(one, str) for one in column.classes):  # such as postcodes
                 frame[label] = sheet.cells[label].where(frame[label].notna())
-        hidden = _hidden_cells(model, frame, options.seed)
+        hidden = _hidden_cells(model.schema, frame, options.seed)
     else:
         model, hidden = _trained(frame, kinds, options)
-    _report(model, frame, hidden, "" if options.model is None else ", though the model may have trained on them")
+    caveat = "" if options.model is None else ", though the model may have trained on them"
+    _report(model, model.schema, frame, hidden, caveat)
     if options.save_model:
         options.save_model.parent.mkdir(parents=True, exist_ok=True)
         model.save(options.save_model)
@@ -109,9 +111,9 @@ def _loaded(path: Path, job: str) -> Any:
     return model
 
 
-def _hidden_cells(model: Model, frame: pd.DataFrame, seed: int) -> pd.DataFrame:
+def _hidden_cells(schema: Schema, frame: pd.DataFrame, seed: int) -> pd.DataFrame:
     """True for a few known cells of the model's columns."""
-    known = frame[model.schema.labels_in(frame)].notna()
+    known = frame[schema.labels_in(frame)].notna()
     share = min(_HIDDEN_SHARE, _MOST_HIDDEN_CELLS / max(1, known.to_numpy().sum()))
     return (known & (np.random.default_rng(seed).random(known.shape) < share)).reindex_like(frame).eq(True)
 
@@ -121,21 +123,19 @@ def _trained(frame: pd.DataFrame, kinds: dict[str, Any], options: argparse.Names
     verbose = verbosity(options)
     rbm = kd.RBMLayer(_UNITS, "table", sampler="masked", columns=kinds, seed=options.seed)
     rbm.fit(frame, epochs=0, verbose=0)  # the columns' classes and ranges come from all cells
-    hidden = _hidden_cells(rbm, frame, options.seed)
+    hidden = _hidden_cells(rbm.schema, frame, options.seed)
     model: Model = rbm
     if options.job == "encode":
         widths = widths_for(options.layers, len(rbm.schema.used))
         first = kd.RBMLayer(widths[0], rbm.visible, "bernoulli" if widths[1:] else "gaussian", "cd", schema=rbm.schema)
-        model = kd.greedy_pretrain(
-            [first, *widths[1:]], frame, 3, observed=~hidden, steps_per_epoch=300, seed=options.seed, verbose=0
-        )
+        brief: dict[str, Any] = {"epochs": 3, "steps_per_epoch": 300, "verbose": 0}
+        model = kd.greedy_pretrain([first, *widths[1:]], frame, observed=~hidden, seed=options.seed, **brief)
     model.fit(frame, observed=~hidden, epochs=options.epochs, verbose=verbose)
     return model, hidden
 
 
-def _report(model: Model, frame: pd.DataFrame, hidden: pd.DataFrame, caveat: str) -> None:
-    schema, mask = model.schema, hidden[model.schema.labels_in(frame)].to_numpy()
-    truth = schema.encode(frame)
+def _report(model: Model, schema: Schema, frame: pd.DataFrame, hidden: pd.DataFrame, caveat: str) -> None:
+    truth, mask = schema.encode(frame), hidden[schema.labels_in(frame)].to_numpy()
     gappy, mask = np.where(mask, np.nan, truth), mask & ~np.isnan(truth)
     if not mask.any():
         return

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Noise, Tensor, backend
 from keras_dbn.core.machine import Machine
 from keras_dbn.core.stack import Pass, Stack
 from keras_dbn.couplings import Coupling
@@ -113,10 +112,6 @@ class Alternating(Coupling):
     def links(self) -> int:
         return sum(level.links for level in self.levels)
 
-    @property
-    def row_values(self) -> int:
-        return sum(level.row_values for level in self.levels)
-
     def layers(self, even: Tensor, odd: Tensor) -> list[Tensor]:
         """The two sides' values, layer by layer from the input."""
         sides = _split(even, self.widths[::2]), _split(odd, self.widths[1::2])
@@ -161,12 +156,9 @@ class DeepStack(Stack):
         units = levels[0].units[0], *(level.units[1] for level in levels)
         shared = (lower.hidden_bias + upper.visible_bias for lower, upper in itertools.pairwise(levels))
         biases = levels[0].visible_bias, *shared, levels[-1].hidden_bias
-        return Machine(
-            (Joined(units[::2], coupling.widths[::2]), Joined(units[1::2], coupling.widths[1::2])),
-            (levels[0].values[0] | {"bias": _join(biases[::2])}, {"bias": _join(biases[1::2])}),
-            coupling,
-            [level.kernel for level in levels],
-        )
+        sides: Any = tuple(Joined(units[side::2], coupling.widths[side::2]) for side in (0, 1))
+        values = levels[0].values[0] | {"bias": _join(biases[::2])}, {"bias": _join(biases[1::2])}
+        return Machine(sides, values, coupling, [level.kernel for level in levels])
 
     def up(self, v: Tensor, nudges: Sequence[Tensor] | None = None) -> Pass:
         """Mean field: passes upwards, in which each layer also hears the last pass's means of the one above."""
@@ -201,19 +193,15 @@ class DeepStack(Stack):
         """
         up = self.up(v[:, : self.levels[0].widths[0]])
         if noise is not None:
-            odd = [
-                level.hidden.sample(field, noise) for level, field in zip(self.levels[::2], up.fields[::2], strict=True)
-            ]
+            odd = [one.hidden.sample(field, noise) for one, field in zip(self.levels[::2], up.fields[::2], strict=True)]
             fields = self._coupling.layers(self.machine.visible_field(_join(odd)), _join(up.fields[::2]))
             up = up._replace(fields=fields[1:])
         return self._even_side(up, lambda units, field: units.sample(field, noise) if noise else units.mean(field))[0]
 
     def by_level(self, gradients: dict[str, Tensor], means: list[Tensor]) -> tuple[list[Any], list[Any]]:
         biases = self._coupling.layers(gradients["visible_bias"], gradients["hidden_bias"])
-        levels = [
-            {"kernel": kernel, "visible_bias": below, "hidden_bias": above}
-            for kernel, (below, above) in zip(gradients["kernel"], itertools.pairwise(biases), strict=True)
-        ]
+        weights = zip(gradients["kernel"], biases[:-1], biases[1:], strict=True)
+        levels = [dict(zip(("kernel", "visible_bias", "hidden_bias"), own, strict=True)) for own in weights]
         return [gradients | levels[0], *levels[1:]], list(itertools.pairwise(self._coupling.layers(*means)))
 
     def energy(self, up: Pass) -> Tensor:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import pandas as pd
 from keras import ops
@@ -18,22 +17,14 @@ from keras_dbn.core import parts
 from keras_dbn.core.network import Network
 from keras_dbn.core.stack import Stack
 from keras_dbn.couplings import Dense
-from keras_dbn.data import checks, outliers, sparse
-from keras_dbn.data.adapter import Adapter
-from keras_dbn.data.rows import Chunk, Rows
-from keras_dbn.data.schema import is_frame
-from keras_dbn.data.sizes import pad, power_above
-from keras_dbn.data.sources import Reader
+from keras_dbn.data import Adapter, Chunk, Reader, Rows, checks, is_frame, outliers, pad, power_above, sparse
 from keras_dbn.units import Units
 
 CHUNK_ROWS, _CHUNK_VALUES = 1024, 2**23
 # Input that is only encoded may be noisy or a little past the range seen in training. Several times
 # the range, in most rows, is a forgotten rescaling.
 _SLACK = 4.0
-_PARTS: dict[str, parts.Part] = {
-    one.__name__: one
-    for one in (parts.encode, parts.decode, parts.reconstruct, parts.reconstruction_error, parts.impute)
-}
+_NAMES = ("encode", "decode", "reconstruct", "reconstruction_error", "impute")
 _GIVE_DATA = ("decode", "reconstruct", "impute")
 
 tensors_are_whole = contextvars.ContextVar("tensors_are_whole", default=False)
@@ -41,7 +32,7 @@ tensors_are_whole = contextvars.ContextVar("tensors_are_whole", default=False)
 
 
 def part_names(network: Network) -> list[str]:
-    return [*_PARTS, "anomaly_score", "anomaly_by_column", *["free_energy"] * network.wiring.has_free_energy]
+    return [*_NAMES, "anomaly_score", "anomaly_by_column", *["free_energy"] * network.wiring.has_free_energy]
 
 
 def shapes(network: Network, part: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -55,7 +46,7 @@ def shapes(network: Network, part: str) -> tuple[tuple[int, ...], tuple[int, ...
 
 def _compute(network: Network, stack: Stack, part: str, x: Tensor) -> Tensor:
     if not part.startswith("anomaly"):
-        return (_PARTS | {"free_energy": parts.free_energy, "states": Stack.states})[part](stack, x)
+        return stack.states(x) if part == "states" else getattr(parts, part)(stack, x)
     by_column = parts.outside_gaps(x, network.wiring.anomalies(stack, x))
     return ops.sum(by_column, axis=1) if part == "anomaly_score" else by_column
 
@@ -96,21 +87,18 @@ def checked(rows: Rows, units: Units, strict: bool = False) -> Rows:
     return rows.checked(check)
 
 
-def read(
-    network: Network, x: Any, part: str = "encode", *, strict: bool = False, observed: Any = None, whole: bool = False
-) -> Rows:
+def read(network: Network, x: Any, part: str = "encode", *, strict: bool = False, whole: bool = False) -> Rows:
     """Any data as rows that have been checked against the network, for this part.
 
     Args:
         strict: As in `checked`.
-        observed: As in `fit`.
         whole: Whether NaN is a fault, and not a gap.
     """
     first, scores = network.levels[0], part.startswith("anomaly")
     adapter = Adapter(network.code_shape) if part == "decode" else network.adapter
     if adapter.schema and is_frame(x) and scores:
         x = adapter.schema.encode(x, unseen=-1)  # a new class is unusual, not unknown
-    rows = Reader(network.dtype, adapter, most_dense_bytes=0).read(x, observed=observed)
+    rows = Reader(network.dtype, adapter, most_dense_bytes=0).read(x)
     checks.check_width(rows.shape, adapter.shape, network.name)
     as_stored = rows.sparse if rows.has_gaps == math.isnan(first.visible.absent) else None
     rows = dataclasses.replace(rows, has_gaps=not (whole or part == "decode"), sparse=as_stored)
@@ -125,9 +113,8 @@ def read(
 def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = CHUNK_ROWS) -> np.ndarray:
     """A compiled function of rows, applied to all of them. A short chunk is padded to a power of four."""
     size = min(size, max(1, _CHUNK_VALUES // math.prod(rows.shape)))
-    return np.concatenate(
-        [backend.on_host(function(pad(x, min(size, power_above(len(x), 4)))))[: len(x)] for x, *_ in rows.chunks(size)]
-    )
+    padded = ((pad(x, min(size, power_above(len(x), 4))), len(x)) for x, *_ in rows.chunks(size))
+    return np.concatenate([backend.on_host(function(x))[:count] for x, count in padded])
 
 
 def _run(network: Network, key: Any, function: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -158,13 +145,14 @@ def on_rows(network: Network, part: str, rows: Rows, size: int = CHUNK_ROWS) -> 
 def _stored_codes(network: Network, x: Any) -> np.ndarray:
     """The codes of a sparse matrix, without making it dense."""
     codes, units = np.empty((x.shape[0], math.prod(network.code_shape)), network.dtype), network.levels[0].input_units()
+
+    def encode(own: Network, places: Tensor, values: Tensor) -> Tensor:
+        return parts.encode_stored(own.stack(), places, values, own.width)
+
     for numbers, columns, values in sparse.packed(x, network.dtype):
         checked(dataclasses.replace(Rows.from_array(values), has_gaps=True), units)
         places = units.state_places(columns, network.width).astype(backend.index)  # type: ignore[union-attr]
-        found = _run(
-            network, "stored", lambda own, *x: parts.encode_stored(own.stack(), *x), places, values, network.width
-        )
-        codes[numbers] = backend.on_host(found)
+        codes[numbers] = backend.on_host(_run(network, "stored", encode, places, values))
     return codes
 
 
@@ -173,33 +161,27 @@ def as_numbers(network: Network, x: Any, part: str) -> np.ndarray:
     return network.adapter.restore(on_rows(network, part, read(network, x, part)))
 
 
-def predict(
-    network: Network,
-    x: Any,
-    part: str,
-    batch_size: int | None = None,
-    steps: int | None = None,
-    callbacks: keras.callbacks.CallbackList | None = None,
-) -> Any:
-    """The part of any data, in the form that the user expects: an array or, where that could not hold it, a frame."""
-    rows, size, gives = read(network, x, part), batch_size or CHUNK_ROWS, shapes(network, part)[1]
+def predict(network: Network, x: Any, part: str, size: int | None = None, steps: Any = None, calls: Any = None) -> Any:
+    """The part of any data, in the form that the user expects: an array or, where that could not hold it, a frame.
+
+    Args:
+        size: Rows in a batch.
+        steps: How many batches to read.
+        calls: A Keras `CallbackList` to tell of each batch.
+    """
+    rows, gives = read(network, x, part), shapes(network, part)[1]
     if steps:
-        rows = rows.first(steps * (batch_size or rows.batch_size or size))
-    result = _announced(network, part, rows, size, callbacks) if callbacks else on_rows(network, part, rows, size)
+        rows = rows.first(steps * (size or rows.batch_size or CHUNK_ROWS))
+    result = (functools.partial(_announced, calls) if calls else on_rows)(network, part, rows, size or CHUNK_ROWS)
     schema = network.schema
-    if part in _GIVE_DATA:
-        like = None if part == "decode" else x
-        return (
-            network.adapter.for_user(result, like)
-            if schema and not schema.is_plain
-            else network.adapter.restore(result)
-        )
+    if part in _GIVE_DATA and schema and not schema.is_plain:
+        return network.adapter.for_user(result, None if part == "decode" else x)
     if part == "anomaly_by_column" and schema and is_frame(x):
         return schema.as_given(pd.DataFrame(result, columns=schema.names), x)
-    return result.reshape(-1, *gives)
+    return network.adapter.restore(result) if part in _GIVE_DATA else result.reshape(-1, *gives)
 
 
-def _announced(network: Network, part: str, rows: Rows, size: int, callbacks: Any) -> np.ndarray:
+def _announced(callbacks: Any, network: Network, part: str, rows: Rows, size: int) -> np.ndarray:
     """`on_rows`, with Keras's prediction callbacks around each chunk."""
     numbers = itertools.count()
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Noise, Tensor, backend
 from keras_dbn.couplings import Coupling, Reversed
 from keras_dbn.units import Units
 
@@ -89,11 +88,8 @@ class Machine(NamedTuple):
 
     def free_energy(self, v: Tensor, hidden_field: Tensor, beta: Tensor = None) -> Tensor:
         """-log Σ_h exp(-E(v, h)) for each row, given the untempered `hidden_field(v)`."""
-        return (
-            self.visible.self_energy(v)
-            - ops.sum(v * self._tempered(self.visible_bias, beta), axis=-1)
-            - self.hidden.log_normalizer(hidden_field if beta is None else beta * hidden_field)
-        )
+        visible = self.visible.self_energy(v) - ops.sum(v * self._tempered(self.visible_bias, beta), axis=-1)
+        return visible - self.hidden.log_normalizer(hidden_field if beta is None else beta * hidden_field)
 
     def free_energy_drop(self, v: Tensor, hidden_field: Tensor, old_beta: Tensor, new_beta: Tensor) -> Tensor:
         """How far `free_energy` falls from one β to another, without subtracting two large visible terms."""
@@ -125,9 +121,7 @@ class Machine(NamedTuple):
         proposed = self.hidden.sample(ops.take(landmarks, picked, axis=0), noise)
         both = ops.concatenate([h, proposed])
         log_p = ops.sum(both * self.hidden_bias, axis=1) + self.visible.log_normalizer(self.visible_field(both))
-        log_q = ops.logsumexp(
-            ops.matmul(both, ops.transpose(landmarks)) - self.hidden.log_normalizer(landmarks), axis=1
-        )
+        log_q = ops.logsumexp(both @ ops.transpose(landmarks) - self.hidden.log_normalizer(landmarks), axis=1)
         odds = log_p - log_q
         return ops.where((ops.log(noise.uniform(h[:, 0])) < odds[count:] - odds[:count])[:, None], proposed, h)
 

@@ -13,15 +13,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.programs import ProgramCache
+from keras_dbn.backend import ProgramCache, Tensor, backend
 from keras_dbn.core import parts
 from keras_dbn.core.deep import DeepStack
 from keras_dbn.core.machine import Machine
 from keras_dbn.core.stack import Stack
 from keras_dbn.couplings import Coupling
-from keras_dbn.data.adapter import Adapter
-from keras_dbn.data.schema import Schema
+from keras_dbn.data import Adapter, Schema
 from keras_dbn.units import Units
 
 _VALUES_AT_ONCE = 2**24
@@ -46,7 +44,7 @@ class LevelWeights:
 
     def machine(self) -> Machine:
         values = {name: variable.value for name, variable in self.variables.items()}
-        visible = {name: values[f"visible_{name}"] for name, *_ in [("bias",), *self.visible.parameters]}
+        visible = {name.removeprefix("visible_"): one for name, one in values.items() if name.startswith("visible_")}
         visible |= {name: ops.convert_to_tensor(array) for name, array in self.constants.items()}
         sides = visible, {"bias": self.coupling.broadcast(values["hidden_bias"])}
         return Machine((self.form, self.hidden), sides, self.coupling, values["kernel"], values.get("decoder_kernel"))
@@ -55,9 +53,10 @@ class LevelWeights:
         """The visible side's bias or parameter of this name."""
         return backend.to_numpy(self.variables[f"visible_{name}"])
 
-    def assign(self, values: Mapping[str, Tensor]) -> None:
-        """Sets the visible side's bias or parameters by name. One value may stand for all units."""
-        for name, value in values.items():
+    def assign(self, values: Mapping[str, Tensor], is_real: bool | None = None) -> None:
+        """Sets the visible side's bias or parameters by name, and `Auto`'s choice. One value may stand for all."""
+        choice = {"is_real": is_real} if is_real is not None and self.visible.has_parameter("is_real") else {}
+        for name, value in {**values, **choice}.items():
             weight = self.variables[f"visible_{name}"]
             weight.assign(np.broadcast_to(backend.to_numpy(value), weight.shape).astype(weight.dtype))
 
@@ -132,11 +131,9 @@ class Network:
 
     @property
     def adapter(self) -> Adapter:
-        first = self.levels[0]
-        origin = first.visible.data_origin(first.read)
-        return Adapter(
-            first.row_shape, self.schema, origin if origin is not None and origin.any() else None, self.absent
-        )
+        origin = (first := self.levels[0]).visible.data_origin(first.read)
+        origin = origin if origin is not None and origin.any() else None
+        return Adapter(first.row_shape, self.schema, origin, self.absent)
 
     @property
     def width(self) -> int:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Noise, Tensor, backend
 from keras_dbn.core.machine import Machine
 
 

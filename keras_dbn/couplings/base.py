@@ -1,4 +1,4 @@
-"""What every coupling provides."""
+"""What every coupling provides, and the two plain ones."""
 
 import abc
 import dataclasses
@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor
+from keras_dbn.backend import Tensor, backend
 
 _replaced = functools.lru_cache(256)(dataclasses.replace)  # every call of a model asks for its coupling
 
@@ -94,6 +94,25 @@ class Coupling(settings.Component, abc.ABC):
     def pooled(self, values: Tensor) -> Tensor:
         """The mean over each unit's positions."""
         return values
+
+
+class Dense(Coupling):
+    """Every visible unit to every hidden one."""
+
+    def up(self, kernel: Tensor, v: Tensor) -> Tensor:
+        return backend.product(v, kernel, self.dtype)
+
+    def down(self, kernel: Tensor, h: Tensor) -> Tensor:
+        return backend.product(h, kernel, self.dtype, transpose_b=True)
+
+    def gradient(self, v: Tensor, h: Tensor) -> Tensor:
+        return backend.outer_products(v, h, self.dtype)
+
+    def row_gradient(self, v: Tensor, h: Tensor) -> Tensor:
+        return v[:, None] * h  # unlike a product, this fuses into the optimizer's step
+
+    def rows(self, kernel: Tensor, places: Tensor) -> Tensor:
+        return ops.take(kernel, places, axis=0)
 
 
 @dataclasses.dataclass(frozen=True)

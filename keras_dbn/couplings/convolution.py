@@ -3,7 +3,6 @@
 Inside a loop on a CPU, XLA's own transposed convolutions and kernel gradients take 10 to 60 times as long.
 """
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -53,8 +52,7 @@ def _regrouped(x: Tensor, split: tuple[int, ...], merged: tuple[int, ...]) -> Te
     return ops.reshape(ops.transpose(ops.reshape(x, (-1, *split)), (0, 1, 3, 2, 4)), (-1, *merged))
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Convolution(Coupling):
     """As in Keras's `Conv2D`, whose kernel it has. Rows are (height, width), with or without channels."""
 
@@ -70,19 +68,14 @@ class Convolution(Coupling):
         if self.padding not in ("same", "valid"):
             raise ValueError(f'`padding` must be "same" or "valid". Received: padding={self.padding!r}')
         if max(self.strides) > 1 and max(self.dilation_rate) > 1:
-            raise ValueError(
-                "`strides` and `dilation_rate` cannot both be above 1. "
-                f"Received: strides={self.strides}, dilation_rate={self.dilation_rate}"
-            )
+            raise ValueError(f"`strides` and `dilation_rate` cannot both be above 1. Received: {self}")
 
     @property
     def _axes(self) -> list[_Axis]:
         if len(self.row_shape) not in (2, 3):
             raise ValueError("it takes images, of shape (height, width) or (height, width, channels)")
-        axes = []
-        for length, size, stride, dilation in zip(
-            self.row_shape, self.kernel_size, self.strides, self.dilation_rate, strict=False
-        ):
+        axes, window = [], (self.kernel_size, self.strides, self.dilation_rate)
+        for length, size, stride, dilation in zip(self.row_shape[:2], *window, strict=True):
             reach = (size - 1) * dilation + 1
             outputs = math.ceil((length if self.padding == "same" else length - reach + 1) / stride)
             if outputs < 1:

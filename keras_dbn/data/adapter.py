@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class Adapter:
     def only_stored(self) -> bool:
         return math.isnan(self.absent)
 
-    def names(self, features: Sequence[int]) -> list[Any]:
+    def names(self, features: np.ndarray) -> list[Any]:
         """What the user calls the first few of these features."""
         return [self.schema.names[feature] if self.schema else int(feature) for feature in features[:10]]
 

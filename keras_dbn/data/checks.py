@@ -45,10 +45,8 @@ def check_has_rows(shape: tuple[int, ...], name: str = "x") -> None:
     if 0 in shape:
         raise ValueError(f"`{name}` is empty: its shape is {shape}. Pass at least one row and one feature.")
     if len(shape) < 2:
-        raise ValueError(
-            f"`{name}` needs a batch axis and at least one more. Received: shape {shape}. "
-            "Use `x[None]` for a single row, or `x[:, None]` for a single feature."
-        )
+        advice = "Use `x[None]` for a single row, or `x[:, None]` for a single feature."
+        raise ValueError(f"`{name}` needs a batch axis and at least one more. Received: shape {shape}. {advice}")
 
 
 def check_width(shape: tuple[int | None, ...], expected: tuple[int, ...], owner: str) -> None:
@@ -112,6 +110,4 @@ def as_mask(observed: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
         return np.broadcast_to(mask.astype(bool, copy=False), shape)
     except ValueError:
-        raise ValueError(
-            f"`observed` must have the data's shape {shape}, or broadcast to it. Received: {mask.shape}"
-        ) from None
+        raise ValueError(f"`observed` must broadcast to the data's shape {shape}. Received: {mask.shape}") from None

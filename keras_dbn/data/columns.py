@@ -15,8 +15,7 @@ MOST_DECIMALS = 6
 _EPOCH, _SECOND = pd.Timestamp(0).as_unit("us"), pd.Timedelta(seconds=1).as_unit("us")
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Column(settings.Component):
     """Numbers stay as they are, dates become seconds since 1970, and classes become their place in `classes`."""
 

@@ -1,7 +1,6 @@
 """`Rows`: data that can be read again and again, in flat chunks of any size."""
 
 import dataclasses
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_dbn.data.adapter import Adapter
+from keras_dbn.settings import log
 
 # Arrays up to this size are copied to the device once. Larger ones are read a chunk at a time.
 RESIDENT_BYTES = 2**30
@@ -115,6 +115,10 @@ class Rows:
         """Flat rows that need no conversion."""
         return cls.from_table(Chunk(x, None, np.ones(len(x), x.dtype)), x.shape[1:])
 
+    def like(self, table: Chunk) -> "Rows":
+        """Other rows of the same kind."""
+        return Rows.from_table(table, self.shape, has_gaps=self.has_gaps)
+
     def chunks(self, size: int | None = None) -> Iterator[Chunk]:
         """All the rows in order, by default in chunks that fit the processor's cache. Long reads are reported."""
         self._require_end()
@@ -125,7 +129,7 @@ class Rows:
             if self.count is None and self.batch_size and count > MOST_BATCHES * self.batch_size:
                 raise ValueError(f"The data has given {MOST_BATCHES:,} batches without ending. {_ENDLESS_ADVICE}")
             if self.count is None and time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
-                logging.getLogger("keras_dbn").warning("Reading the data: %s rows so far.", f"{count:,}")
+                log.warning("Reading the data: %s rows so far.", f"{count:,}")
                 reported = time.monotonic()
 
     def _require_end(self) -> None:
@@ -145,12 +149,10 @@ class Rows:
         return Rows(self.shape, read, has_gaps=self.has_gaps, adapter=self.adapter)
 
     def gathered(self, count: int) -> "Rows":
-        """A table of up to `count` rows: spread over the data if it can seek, and otherwise the first."""
+        """A table of up to `count` rows: from all over the data if it can seek, and otherwise the first."""
         if self.count and self.select:
-            table = self.select(np.linspace(0, self.count - 1, min(count, self.count)).astype(int))
-        else:
-            table = join(list(self.first(count).chunks()))
-        return Rows.from_table(table, self.shape, has_gaps=self.has_gaps)
+            return self.like(self.select(np.linspace(0, self.count - 1, min(count, self.count)).astype(int)))
+        return self.like(join(list(self.first(count).chunks())))
 
     def hold_out(self, wanted: int, count: int, sample: Chunk, rng: np.random.Generator) -> tuple["Rows", "Rows"]:
         """Training rows, and about `wanted` of the `count` held out. A stream's are among its `sample`."""
@@ -158,7 +160,7 @@ class Rows:
             chosen, rest = map(np.sort, np.split(rng.permutation(count), [wanted]))
             training = Rows.seekable(self.shape, len(rest), lambda index: select(rest[index]), has_gaps=self.has_gaps)
             training = training if self.table is None else training.gathered(len(rest))
-            return training, Rows.from_table(select(chosen), self.shape, has_gaps=self.has_gaps)
+            return training, self.like(select(chosen))
         # A stream may come in another order each time, so its rows are told apart by their values.
         mixer = rng.integers(2**63, size=math.prod(self.shape), dtype="uint64")
 
@@ -170,36 +172,29 @@ class Rows:
         rare = rng.permutation(values[counts <= max(1, wanted // 20)])  # one common row must not be the whole judge
         chosen = rare[: min(wanted, len(rare) // 10)]
         if not len(chosen):  # too few distinct rows to spare any
-            return self, Rows.from_table(sample, self.shape, has_gaps=self.has_gaps).gathered(wanted)
+            return self, self.like(sample).gathered(wanted)
 
         def read(size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
             return rechunk((chunk.select(~np.isin(hashes(chunk), chosen)) for chunk in self.read(size, rng)), size)
 
-        held_out = Rows.from_table(sample.select(np.isin(hashed, chosen)), self.shape, has_gaps=self.has_gaps)
-        return dataclasses.replace(self, read=read), held_out
+        return dataclasses.replace(self, read=read), self.like(sample.select(np.isin(hashed, chosen)))
 
     def transformed(self, function: Callable[[Chunk], Chunk], shape: tuple[int, ...] | None = None) -> "Rows":
         """`function` of each chunk: computed now if the result fits, otherwise on every pass."""
         rows = self if shape is None else Rows(shape, self.read, self.count, None, None, self.batch_size)
         rows = dataclasses.replace(rows, endless=self.endless)
-        table, select = self.table, self.select
-        if table is not None and len(table.x) * math.prod(rows.shape) * table.x.itemsize <= RESIDENT_BYTES:
-            table = function(table)
-            select, read = table.select, Rows.from_table(table, ()).read
-            return dataclasses.replace(rows, read=read, select=select, table=table)
-        return dataclasses.replace(
-            rows,
-            read=lambda size, rng: map(function, self.read(size, rng)),
-            select=select and (lambda index: function(select(index))),
-            table=None,
-        )
+        if self.table and len(self.table.x) * math.prod(rows.shape) * self.table.x.itemsize <= RESIDENT_BYTES:
+            new = Rows.from_table(function(self.table), ())
+            return dataclasses.replace(rows, read=new.read, select=new.select, table=new.table)
+        select = (own := self.select) and (lambda index: function(own(index)))
+        return dataclasses.replace(rows, read=lambda *how: map(function, self.read(*how)), select=select, table=None)
 
     def checked(self, check: Callable[[Chunk], object]) -> "Rows":
         """Checks a table now, and each chunk of a stream as it is read."""
-        if self.table is not None:
-            check(self.table)
-            return self
-        return self.transformed(lambda chunk: (check(chunk), chunk)[1])
+        if self.table is None:
+            return self.transformed(lambda chunk: (check(chunk), chunk)[1])
+        check(self.table)
+        return self
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> "Rows":
         """`function` of each row, without targets."""

@@ -1,7 +1,6 @@
 """A frame's columns, and the way from a pandas or Polars frame to numbers and back."""
 
 import dataclasses
-import logging
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +10,6 @@ import pandas as pd
 
 from keras_dbn import settings
 from keras_dbn.data.columns import KINDS, Column, Kind, as_own
-
-_log = logging.getLogger("keras_dbn")
 
 
 def is_frame(x: Any) -> bool:
@@ -51,8 +48,7 @@ def check_kinds(kinds: Mapping[Any, Kind]) -> dict[Any, Kind]:
     return dict(kinds)
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Schema(settings.Component):
     """The columns of the frame that a model first learned from."""
 
@@ -106,8 +102,8 @@ class Schema(settings.Component):
         for values, column, label in zip(x.T, self.used, self.labels_in(frame), strict=True):
             values[:] = column.encode(frame[label])
             if column.classes and np.isnan(unseen) and (new := values < 0).any():
-                classes = list(frame[label][new].unique()[:5])
-                _log.warning("The column %r has classes that are new, such as %s. They count as gaps.", label, classes)
+                warning = "The column %r has classes that are new, such as %s. They count as gaps."
+                settings.log.warning(warning, label, list(frame[label][new].unique()[:5]))
                 values[new] = unseen
         return x
 
@@ -139,14 +135,11 @@ def _merged(cells: pd.Series, guesses: pd.Series, keep: np.ndarray) -> pd.Series
     merged[~keep] = new
     found, dtype = pd.Series(merged, cells.index, object), cells.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        dtype = cells.cat.add_categories([one for one in new.unique() if one not in dtype.categories]).dtype
-    elif (
-        (dtype.kind != "O" and pd.api.types.infer_dtype(new) == "string")
-        or cells.isna().all()
-        or (dtype.kind in "iu" and (new % 1 != 0).any())
-    ):
-        return found.infer_objects()
-    return found.astype(dtype)
+        added = [one for one in new.unique() if one not in dtype.categories]
+        return found.astype(cells.cat.add_categories(added).dtype)
+    is_new_text = dtype.kind != "O" and pd.api.types.infer_dtype(new) == "string"
+    fits = not (is_new_text or cells.isna().all() or (dtype.kind in "iu" and (new % 1 != 0).any()))
+    return found.astype(dtype) if fits else found.infer_objects()
 
 
 def _merged_in_polars(frame: Any, cells: pd.Series, keep: np.ndarray) -> Any:

@@ -45,13 +45,9 @@ class Reader:
     def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
         if isinstance(x, Rows):
             return x
-        if not (isinstance(x, np.ndarray) or scipy.sparse.issparse(x)) and (
-            x is None or isinstance(x, str | os.PathLike | Mapping)
-        ):
-            raise ValueError(
-                f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. "
-                "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
-            )
+        if x is None or (isinstance(x, str | os.PathLike | Mapping) and not scipy.sparse.issparse(x)):
+            advice = "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
+            raise ValueError(f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. {advice}")
         if stored := self._for_stored(x, observed):
             return stored._from_arrays(x, y, weight, None, True)
         x, observed = with_gaps(x, observed)
@@ -86,11 +82,6 @@ class Reader:
         sparse.check_stored(x)
         return dataclasses.replace(self, adapter=dataclasses.replace(self.adapter, absent=math.nan))
 
-    def read_packed(self, data: Any, has_gaps: bool = False) -> Rows:
-        """Reads `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
-        x, y, weight = _unpack(data)
-        return self.read(x, y, weight, "nan" if has_gaps else None)
-
     def read_split(self, data: tuple[Any, ...], validation: Any, split: float) -> tuple[Rows, Rows | None]:
         """Training and validation rows from `(x, y, sample_weight, observed)`. A split takes the last rows."""
         x, y, weight, observed = data
@@ -99,7 +90,8 @@ class Reader:
         if validation is not None or not split:
             training = self.read(*data)
             reader = dataclasses.replace(self, adapter=training.adapter, finds_origin=False, find_schema=None)
-            return training, None if validation is None else reader.read_packed(validation, training.has_gaps)
+            gaps = "nan" if training.has_gaps else None
+            return training, None if validation is None else reader.read(*_unpack(validation), gaps)
         if is_stream(x):
             raise ValueError("`validation_split` needs an array. For a dataset, pass `validation_data`.")
         given, observed = with_gaps(x, observed)
@@ -111,13 +103,12 @@ class Reader:
             raise ValueError(f"`validation_split={split}` of {x.shape[0]} rows leaves one side empty.")
         if observed is not None and not isinstance(observed, str):
             observed = checks.as_mask(observed, x.shape)
-        training, held_out = (
-            reader.read(
-                *(one if one is None or isinstance(one, str) else one[side] for one in (x, y, weight, observed))
-            )
-            for side in (slice(cut), slice(cut, None))
-        )
-        return training, held_out
+
+        def side(rows: slice) -> Rows:
+            given = (x, y, weight, observed)
+            return reader.read(*(one if one is None or isinstance(one, str) else one[rows] for one in given))
+
+        return side(slice(cut)), side(slice(cut, None))
 
     def _array(self, given: Any, observed: Any = None) -> tuple[Any, Adapter]:
         """The values in the model's column order, and the adapter to read them by."""
@@ -139,8 +130,7 @@ class Reader:
         shape = tuple(np.shape(y))
         if shape[:1] != x.shape[:1]:
             raise ValueError(f"`x` has {x.shape[0]} rows but `y` has shape {shape}. Give one `y` for each row.")
-        is_target = len(shape) > 1 and math.prod(shape) == math.prod(x.shape)
-        if not is_target:
+        if len(shape) < 2 or math.prod(shape) != math.prod(x.shape):
             return None
         y = checks.as_array(y, "y")
         checks.check_not_labels(x, y)
@@ -210,13 +200,11 @@ class Reader:
             chunk = self._chunk(adapter, x, self._targets(x, adapter.arranged_if_alike(y)), weight)
             return chunk if fresh else chunk.map(np.copy)
 
-        return Rows(
-            batch_shape[1:],
-            lambda size, _: rows.rechunk(map(convert, open_batches(size)), size),
-            batch_size=batch_shape[0],
-            has_gaps=is_frame(given) or (scipy.sparse.issparse(given) and self.adapter.only_stored),
-            adapter=adapter,
-        )
+        def read(size: int, _: object) -> Iterator[Chunk]:
+            return rows.rechunk(map(convert, open_batches(size)), size)
+
+        has_gaps = is_frame(given) or (scipy.sparse.issparse(given) and self.adapter.only_stored)
+        return Rows(batch_shape[1:], read, batch_size=batch_shape[0], has_gaps=has_gaps, adapter=adapter)
 
     def _from_tf_data(self, dataset: Any) -> Rows:
         endless = int(dataset.cardinality()) == _INFINITE_CARDINALITY
@@ -268,15 +256,11 @@ def with_gaps(x: Any, observed: Any) -> tuple[Any, Any]:
     return frame.where(checks.as_mask(observed, frame.shape)), "nan"
 
 
-def _unpack(data: Any) -> tuple[Any, ...]:
-    is_pack = isinstance(data, tuple) or (isinstance(data, list) and bool(data) and _is_batch(data[0]))
-    if is_pack and 1 <= len(data) <= 3:
-        return (*data, None, None)[:3]
-    return data, None, None
-
-
-def _is_batch(x: Any) -> bool:
-    return len(getattr(x, "shape", ())) > 1
+def _unpack(data: Any) -> tuple[Any, Any, Any]:
+    is_list_of_batches = isinstance(data, list) and data and len(getattr(data[0], "shape", ())) > 1
+    is_pack = (isinstance(data, tuple) or is_list_of_batches) and 1 <= len(data) <= 3
+    x, y, weight, *_ = (*data, None, None) if is_pack else (data, None, None)
+    return x, y, weight
 
 
 def _unpack_batch(batch: Any) -> tuple[Any, Any, Any]:

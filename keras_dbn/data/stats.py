@@ -45,9 +45,8 @@ class DataStats(NamedTuple):
         x, y, weight = self.sample
         chosen, rng = np.flatnonzero(weight > 0), np.random.default_rng(0)
         if np.ptp(weight[chosen]):
-            chosen = rng.choice(
-                len(x), min(count, 4 * len(x)), p=weight.astype("float64") / weight.sum(dtype="float64")
-            )
+            p = weight.astype("float64") / weight.sum(dtype="float64")
+            chosen = rng.choice(len(x), min(count, 4 * len(x)), p=p)
         elif len(chosen) > count:
             chosen = rng.choice(chosen, count, replace=False)
         rows = (x if y is None else y)[chosen]
@@ -149,3 +148,21 @@ def _moments(x: np.ndarray, weight: np.ndarray, has_gaps: bool) -> tuple[np.ndar
     if absent is not None:
         x[absent] = 0
     return total, mean, np.einsum("n,nf->f", weight, np.square(x, out=x))
+
+
+_MOST_EXACT_SIDE = 2000
+
+
+def principal_axes(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading directions of flat rows, as (features, count), and the standard deviation along each.
+
+    Where the data has fewer than `count`, the rest are zero.
+    """
+    from sklearn.decomposition import PCA
+
+    x, found = x - x.mean(axis=0), min(count, *x.shape)
+    exact = "full" if len(x) <= x.shape[1] + 1 else "covariance_eigh"
+    solver = "randomized" if min(x.shape) > _MOST_EXACT_SIDE else exact
+    with np.errstate(divide="ignore", invalid="ignore"):  # constant data has no shares of variance
+        axes = np.pad(PCA(found, svd_solver=solver, random_state=0).fit(x).components_.T, [(0, 0), (0, count - found)])
+    return axes, (x @ axes).std(axis=0)

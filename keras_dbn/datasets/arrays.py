@@ -1,13 +1,15 @@
 """Reads .npy and .npz files."""
 
-import logging
+import contextlib
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_dbn.datasets.splits import Data, Split, as_data, check_size
+from keras_dbn.settings import log
 
 
 def _keys(split: str, kinds: tuple[str, ...]) -> list[str]:
@@ -15,21 +17,14 @@ def _keys(split: str, kinds: tuple[str, ...]) -> list[str]:
 
 
 _FEATURES, _LABELS = ("x", "images", "data"), ("y", "labels", "target")
-_ROLES = [
-    [*_keys("train", _FEATURES), "train", *_FEATURES],
-    [*_keys("train", _LABELS), *_LABELS],
-    [*_keys("test", _FEATURES), "test"],
-    _keys("test", _LABELS),
-]
-_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+_ROLES = [[*_keys("train", _FEATURES), "train", *_FEATURES], [*_keys("train", _LABELS), *_LABELS]]
+_ROLES += [[*_keys("test", _FEATURES), "test"], _keys("test", _LABELS)]
 
 
 def read_arrays(path: Path) -> Data:
     name = repr(str(path))
-    try:
+    with _reading(name):
         shapes = _shapes(path)
-    except _UNREADABLE as error:
-        raise _unreadable(name, error) from error
     stored = {key.lower(): key for key in shapes}
     chosen = [next((stored[key] for key in role if key in stored), None) for role in _ROLES]
     others = [key for key, shape in shapes.items() if len(shape) > 1 and key not in chosen]
@@ -38,16 +33,13 @@ def read_arrays(path: Path) -> Data:
             raise ValueError(f"{name} holds the arrays {list(shapes)}. Name the training rows `x_train` or `x`.")
         chosen[0] = others.pop()
     if others:
-        logging.getLogger("keras_dbn").warning("%s also holds %s, which will not be used.", name, others)
+        log.warning("%s also holds %s, which will not be used.", name, others)
     for key in filter(None, chosen):
         check_size(shapes[key], name)
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
-            x, y, x_test, y_test = (None if key is None else arrays[key] for key in chosen)
-    except _UNREADABLE as error:
-        raise _unreadable(name, error) from error
+    with _reading(name), path.open("rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
+        x, y, x_test, y_test = (None if key is None else arrays[key] for key in chosen)
     assert x is not None
     return as_data(Split(x, y), None if x_test is None else Split(x_test, y_test))
 
@@ -67,8 +59,12 @@ def _shape(file: Any) -> tuple[int, ...]:
     return read_header(file)[0]
 
 
-def _unreadable(name: str, error: Exception) -> ValueError:
-    return ValueError(
-        f"Cannot read {name} as an .npy or .npz file of plain arrays ({type(error).__name__}). "
-        "Pickled objects are never loaded. Write the data with `numpy.save(path, x)`."
-    )
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"Cannot read {name} as an .npy or .npz file of plain arrays ({type(error).__name__}). "
+            "Pickled objects are never loaded. Write the data with `numpy.save(path, x)`."
+        ) from error

@@ -1,6 +1,5 @@
 """Reads folders of images, and brings images to one shape."""
 
-import logging
 import os
 import statistics
 import warnings
@@ -9,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.Image import DecompressionBombWarning
 
-from keras_dbn.data.rows import RESIDENT_BYTES
+from keras_dbn.data import RESIDENT_BYTES
 from keras_dbn.datasets.splits import Data, Split, as_data, check_size
+from keras_dbn.settings import log
 
 MOST_PIXELS = 2**27
 _SUFFIXES = ".avif .bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
@@ -32,9 +33,8 @@ def read_folder(folder: Path, image_size: int | None) -> Data:
     groups, depth = _users_split(names)
     used = [name for group in groups for name in group]
     if left_out := sorted({*files} - {*used}):
-        logging.getLogger("keras_dbn").warning(
-            "Left out %d files that are not images or lie in no split, such as %r.", len(left_out), str(left_out[0])
-        )
+        example = str(left_out[0])
+        log.warning("Left out %d files that are not images or lie in no split, such as %r.", len(left_out), example)
     image_size = image_size or affordable_size(len(used))
     check_size((len(used), image_size, image_size), repr(str(folder)))
     images, is_deep = zip(*(_read(folder / name, image_size) for name in used), strict=True)
@@ -75,10 +75,7 @@ def _users_split(names: list[Path]) -> tuple[list[list[Path]], int]:
 def _read(path: Path, image_size: int) -> tuple[Image.Image, bool]:
     """A shrunk image with values up to 255 or, if it is deep, up to 65535."""
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path) as file,
-        ):
+        with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning), Image.open(path) as file:
             if file.width * file.height > MOST_PIXELS:
                 raise ValueError(f"its {file.width}x{file.height} pixels are more than the limit of {MOST_PIXELS:,}")
             image = ImageOps.exif_transpose(file)

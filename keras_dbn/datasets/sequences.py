@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from keras_dbn import settings
-from keras_dbn.planning.columns import find_schema
+from keras_dbn.planning import find_schema
 
 _ALPHABETS = {"protein": "-ACDEFGHIKLMNPQRSTVWY", "rna": "-ACGU", "dna": "-ACGT"}
 _NO_LOWER_CASE = str.maketrans("", "", string.ascii_lowercase + ".")

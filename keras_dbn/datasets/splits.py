@@ -35,10 +35,8 @@ class Split(NamedTuple):
 
 def check_size(shape: tuple[int, ...], source: str) -> None:
     if math.prod(shape) > MOST_VALUES:
-        raise ValueError(
-            f"{source} has the shape {shape}, which is more than the {MOST_VALUES:,} values that `load` takes. "
-            "Give `fit` a memory map or a dataset instead."
-        )
+        limit = f"more than the {MOST_VALUES:,} values that `load` takes"
+        raise ValueError(f"{source} has the shape {shape}, which is {limit}. Give `fit` a memory map or a dataset.")
 
 
 def _test_and_training_rows(count: int) -> list[np.ndarray]:
@@ -60,10 +58,8 @@ def as_data(train: Split, test: Split | None, divisor: float | None = None) -> D
     if divisor is None:
         divisor = high if low >= 0 and high > 1 and (train.x.ndim > 2 or high == 255) else 1.0
     if test is None:
-        test, train = (
-            Split(train.x[rows], *(None if column is None else column[rows] for column in train[1:]))
-            for rows in _test_and_training_rows(len(train.x))
-        )
+        sides = _test_and_training_rows(len(train.x))
+        test, train = (Split(*(None if one is None else one[rows] for one in train)) for rows in sides)
     test = _checked(test, "x_test")[0]
     checks.check_width(test.x.shape[1:], train.x.shape[1:], "x_train")
     x, x_test = (split.x.reshape(-1, *train.x.shape[1:]) for split in (train, test))

@@ -4,7 +4,6 @@ import collections
 import csv
 import gzip
 import itertools
-import logging
 import os
 import re
 from pathlib import Path
@@ -12,6 +11,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow.parquet
+
+from keras_dbn.settings import log
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 _SEPARATORS = "\t;|,"  # a comma may also be part of a number, so it comes last
@@ -21,7 +22,6 @@ _MISSING = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "
 _MISSING_NUMBER = {"-", "--", "–", "—", ".", "na", "none", "missing", "unknown"}
 _NUMBER = r"[-+−]?(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group} '\xa0\u202f]\d{{3}})+)(?:[{point}]\d*)?|[{point}]\d+)"
 _PLAIN_NUMBER, _YEAR = re.compile(r"\s*[-+]?[\d.,]+\s*"), r"(?:19|20)\d\d"
-_log = logging.getLogger("keras_dbn")
 _GROUP_MARKS = {".": ",", ",": "."}
 # What a spreadsheet would run. Written with an apostrophe before it, which reading takes off again.
 FORMULA = r"[=@\t\r]|[-+](?![-\d.,' ]*(?:[eE][-+]?\d+)?$)"
@@ -63,9 +63,8 @@ def read_table(
 def read_sheet(path: Path, separator: str | None, decimal: str | None, header: bool | None, encoding: str) -> Sheet:
     if path.suffix.lower() == ".parquet":
         frame = pyarrow.parquet.read_table(path).to_pandas(integer_object_nulls=True)  # floats would round large ones
-        whole = [
-            name for name in frame if frame[name].dtype == object and pd.api.types.infer_dtype(frame[name]) == "integer"
-        ]
+        objects = [name for name in frame if frame[name].dtype == object]
+        whole = [name for name in objects if pd.api.types.infer_dtype(frame[name]) == "integer"]
         frame = frame.astype(dict.fromkeys(whole, "Int64"))
         return Sheet(frame.reset_index(drop=frame.index.equals(pd.RangeIndex(len(frame))) and not frame.index.name))
     if decimal not in (None, *_GROUP_MARKS):
@@ -73,9 +72,8 @@ def read_sheet(path: Path, separator: str | None, decimal: str | None, header: b
     try:
         cells, separator = _cells(path, separator, encoding)
     except (UnicodeError, csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise ValueError(
-            f"Cannot read {str(path)!r}: {str(error).strip()}. Check `encoding` and `separator`."
-        ) from error
+        reason = str(error).strip()
+        raise ValueError(f"Cannot read {str(path)!r}: {reason}. Check `encoding` and `separator`.") from error
     names = [f"column_{number}" for number in range(cells.shape[1])]
     if cells.empty:
         raise ValueError(f"{str(path)!r} has no cells.")
@@ -83,7 +81,7 @@ def read_sheet(path: Path, separator: str | None, decimal: str | None, header: b
     if header:
         names, cells = [given or name for given, name in zip(cells.iloc[0], names, strict=True)], cells.iloc[1:]
     elif is_guessed:
-        _log.warning("%r seems to have no header, so its first row is data.", str(path))
+        log.warning("%r seems to have no header, so its first row is data.", str(path))
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(f"{str(path)!r} has several columns named {repeated}. Rename them, or pass `header=False`.")
     cells = cells.set_axis(names, axis=1).reset_index(drop=True)
@@ -109,19 +107,10 @@ def _cells(path: Path, separator: str | None, encoding: str) -> tuple[pd.DataFra
     width, rows = commonest_width(separator)[1], list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     skipped = next((number for number in range(len(rows)) if not _is_title(rows[number:], width)), 0)
     if titles := [cell for row in rows[:skipped] for cell in row if cell.strip()]:
-        _log.warning("%r starts with %s, which is read as a title and left out.", str(path), titles)
+        log.warning("%r starts with %s, which is read as a title and left out.", str(path), titles)
     is_short = bool(rows) and len(rows[skipped]) == width - 1
-    cells = pd.read_csv(
-        path,
-        sep=separator,
-        header=None,
-        names=range(width) if is_short else None,
-        skiprows=skipped,
-        dtype=str,
-        na_filter=False,
-        skipinitialspace=True,
-        encoding=encoding,
-    )
+    as_text = {"header": None, "dtype": str, "na_filter": False, "skipinitialspace": True, "encoding": encoding}
+    cells = pd.read_csv(path, sep=separator, names=range(width) if is_short else None, skiprows=skipped, **as_text)
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     if is_short and (cells.iloc[:, -1] != "").any():  # as R writes it, with no name over the rows' names
         cells.iloc[0] = ["", *cells.iloc[0, :-1]]
@@ -189,7 +178,7 @@ def _typed(column: pd.Series, marks: set[str], decimal: str) -> Any:
     distinct = column.drop_duplicates()
     words = distinct[~distinct.isin(_MISSING)]
     if 0 < len(strays := words[~words.str.fullmatch(_PLAIN_NUMBER.pattern)]) < 0.1 * len(words):
-        _log.warning("The column %r is read as text, since it holds %s.", column.name, list(strays[:3]))
+        log.warning("The column %r is read as text, since it holds %s.", column.name, list(strays[:3]))
     is_codes = len(words) > 1 and words.str.fullmatch("[A-Z]{2}").all()  # among which NA is Namibia, or North America
     column = column.mask(column.isin(_MISSING - {"NA"} if is_codes else _MISSING))
     flags = column.str.lower().map({"true": True, "false": False})

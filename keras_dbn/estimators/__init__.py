@@ -4,11 +4,5 @@ from keras_dbn.estimators.supervised import DBNClassifier, DBNRegressor
 from keras_dbn.estimators.transformers import AutoencoderTransformer, RBMTransformer
 from keras_dbn.estimators.unsupervised import RBMImputer, RBMOutlierDetector
 
-__all__ = [
-    "AutoencoderTransformer",
-    "DBNClassifier",
-    "DBNRegressor",
-    "RBMImputer",
-    "RBMOutlierDetector",
-    "RBMTransformer",
-]
+__all__ = ["AutoencoderTransformer", "RBMTransformer"]
+__all__ += ["DBNClassifier", "DBNRegressor", "RBMImputer", "RBMOutlierDetector"]

@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_dbn.core import inference
-from keras_dbn.data.schema import as_pandas, is_frame
-from keras_dbn.models.base import Model
+from keras_dbn.data import as_pandas, is_frame
+from keras_dbn.models import Model
 
 _BATCH_ROWS = 256
 
@@ -45,9 +45,8 @@ class TableEstimator(Estimator):
             check_is_fitted(self)
         if is_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        return pd.DataFrame(
-            validate_data(self, X, reset=reset, dtype=["float64", "float32"], ensure_all_finite="allow-nan")
-        )
+        x = validate_data(self, X, reset=reset, dtype=["float64", "float32"], ensure_all_finite="allow-nan")
+        return pd.DataFrame(x)
 
     def _kinds(self, X: Any) -> Any:
         """No column of an array is taken for an identifier."""

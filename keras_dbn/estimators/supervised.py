@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from keras_dbn.data.schema import as_pandas
+from keras_dbn.data import as_pandas
 from keras_dbn.estimators.base import TableEstimator, in_even_batches
-from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.models import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
 
 _BATCH, _RATE, _DROPOUT = 128, 3e-3, 0.1
@@ -34,17 +34,11 @@ class _Network(TableEstimator):
     columns: Any = None
     verbose: int = 0
     random_state: Any = None
-
-    def _targets(self, y: np.ndarray) -> np.ndarray:
-        """As the loss takes them."""
-        raise NotImplementedError
-
-    def _linear_head(self, codes: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel and bias of the best output layer on fixed codes."""
-        raise NotImplementedError
-
-    def _loss(self) -> keras.Loss:
-        raise NotImplementedError
+    _loss: ClassVar[Any]
+    _targets: ClassVar[Callable[..., np.ndarray]]
+    """From `y` to what the loss takes."""
+    _linear_head: ClassVar[Callable[..., tuple[np.ndarray, np.ndarray]]]
+    """From fixed codes and targets to the kernel and bias of the best output layer."""
 
     def fit(self, X: Any, y: Any, X_unlabelled: Any = None) -> Self:
         """Pretrains on `X` and on any rows `X_unlabelled` of the same columns, then fine-tunes on `X` and `y`."""
@@ -79,7 +73,7 @@ class _Network(TableEstimator):
         epochs = _MOST_EPOCHS if searches else int(self.epochs)
         steps = math.ceil((len(x) - held) / _BATCH)
         steps = int(np.clip(steps, _UPDATES_PER_EPOCH // 10, _UPDATES_PER_EPOCH)) if searches else steps
-        model.compile(keras.optimizers.Adam(_RATE), self._loss(), steps_per_execution=min(steps, 20))
+        model.compile(keras.optimizers.Adam(_RATE), self._loss, steps_per_execution=min(steps, 20))
 
         def error() -> float:
             return model.evaluate(x[:held], targets[:held], batch_size=_MOST_HELD_OUT, verbose=0)
@@ -88,9 +82,8 @@ class _Network(TableEstimator):
         for epoch in range(epochs):
             # Drawn here, since Keras would shuffle with a global generator.
             chosen = held + np.resize(rng.permutation(len(x) - held), steps * _BATCH)
-            model.fit(
-                x[chosen], targets[chosen], _BATCH, epoch + 1, self._verbosity, shuffle=False, initial_epoch=epoch
-            )
+            when = {"epochs": epoch + 1, "initial_epoch": epoch}
+            model.fit(x[chosen], targets[chosen], _BATCH, verbose=self._verbosity, shuffle=False, **when)
             if not searches or (found := error()) < best:
                 best, kept = found if searches else best, model.get_weights()
             elif (misses := misses + 1) > _PATIENCE:
@@ -122,6 +115,8 @@ class DBNClassifier(ClassifierMixin, _Network):
         columns: The kinds of any columns, as in `RBMLayer`.
     """
 
+    _loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
     def _targets(self, y: np.ndarray) -> np.ndarray:
         check_classification_targets(y)
         self.classes_, targets = np.unique(y, return_inverse=True)
@@ -138,9 +133,6 @@ class DBNClassifier(ClassifierMixin, _Network):
         missing = count - len(found.coef_)
         return np.pad(found.coef_.T / scale, [(0, 0), (missing, 0)]), np.pad(found.intercept_, (missing, 0))
 
-    def _loss(self) -> keras.Loss:
-        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-
     def predict_proba(self, X: Any) -> np.ndarray:
         """For each row, the probability of each of `classes_`."""
         return scipy.special.softmax(self._outputs(X), axis=1)
@@ -154,6 +146,8 @@ class DBNClassifier(ClassifierMixin, _Network):
 class DBNRegressor(RegressorMixin, _Network):
     """As `DBNClassifier`, for one real target. `model_` predicts it less `y_mean_`, in units of `y_scale_`."""
 
+    _loss = "mean_squared_error"
+
     def _targets(self, y: np.ndarray) -> np.ndarray:
         y = y.astype("float64")
         self.y_mean_, self.y_scale_ = y.mean(), y.std() or 1.0
@@ -165,9 +159,6 @@ class DBNRegressor(RegressorMixin, _Network):
         strengths = np.logspace(-5, 2, 15) * (codes.var(axis=0).sum() or 1)
         found = RidgeCV(strengths).fit(codes, targets)
         return found.coef_[:, None], np.array([found.intercept_])
-
-    def _loss(self) -> keras.Loss:
-        return keras.losses.MeanSquaredError()
 
     def predict(self, X: Any) -> np.ndarray:
         """The expected target."""

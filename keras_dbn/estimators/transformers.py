@@ -13,10 +13,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_dbn import likelihood, samplers, settings
 from keras_dbn.backend import backend
-from keras_dbn.data import checks
-from keras_dbn.data.schema import is_frame
+from keras_dbn.data import checks, is_frame
 from keras_dbn.estimators.base import Estimator
-from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.models import RBMLayer
 from keras_dbn.pretraining import greedy_pretrain
 
 _EARLY_VALUES, _EARLY_BATCHES = 2**22, 2048
@@ -188,10 +187,8 @@ class AutoencoderTransformer(_Transformer):
         """Pretrains and fine-tunes a new model."""
         X = self._validated(X, reset=True)
         shared: dict[str, Any] = {"batch_size": self.batch_size, "verbose": self._verbosity}
-        widths = [*self.hidden_layer_sizes, self.n_components]
-        model = greedy_pretrain(
-            widths, X, self.pretrain_epochs, tied=self.tied, visible=self.visible, seed=self._seed(), **shared
-        )
+        widths, options = [*self.hidden_layer_sizes, self.n_components], {"tied": self.tied, "visible": self.visible}
+        model = greedy_pretrain(widths, X, self.pretrain_epochs, seed=self._seed(), **options | shared)
         model.fit(X, epochs=self.epochs, **shared)
         self.model_ = model
         return self

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
 
 from keras_dbn import settings
-from keras_dbn.data.schema import is_frame
+from keras_dbn.data import is_frame
 from keras_dbn.estimators.base import TableEstimator, in_even_batches
-from keras_dbn.models.rbm import RBMLayer
-from keras_dbn.planning.columns import find_schema
+from keras_dbn.models import RBMLayer
+from keras_dbn.planning import find_schema
 from keras_dbn.samplers import Masked
 
 _GAUSSIAN_STEPS = 8

@@ -6,21 +6,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keras_dbn import settings
-from keras_dbn.core.network import Wiring
+from keras_dbn.core import Wiring
 from keras_dbn.corruption import Masking
 from keras_dbn.models import stacks
 from keras_dbn.models.base import Model
 from keras_dbn.models.block import TiedDense
 from keras_dbn.models.halves import Half
 from keras_dbn.models.level import Level
-from keras_dbn.planning import units
-from keras_dbn.planning.inputs import ModelSettings
-from keras_dbn.rules.reconstruction import Reconstruction
+from keras_dbn.planning import ModelSettings, units
+from keras_dbn.rules import Reconstruction
 from keras_dbn.saving import ties
-
-
-class _SharedBlocks(tuple[TiedDense, ...]):
-    """Blocks for the constructor to use as they are, not to copy."""
 
 
 @settings.register
@@ -58,47 +53,34 @@ class UnrolledAutoencoder(Model):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        listed = layers if isinstance(layers, _SharedBlocks) else stacks.widths_or_layers(layers)
+        listed = stacks.widths_or_layers(layers)
         columns, rectifies = kwargs.pop("columns", None), kwargs.pop("rectifies", True)
         super().__init__(seed=seed, **({"dtype": stacks.dtype_policy(listed)} | kwargs))
-        self.blocks = list(listed) if isinstance(listed, _SharedBlocks) else self._new_blocks(listed, tied, visible)
+        self.blocks = listed if isinstance(layers, stacks.Owned) else self._new_blocks(listed, tied, visible)
         """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
         if columns is not None:
             self.blocks[0].columns = columns
         self.pretraining: Any = None
         """After `greedy_pretrain`, a `Pretraining` with the trained `layers` and their `histories`."""
-        self._half = functools.cache(self._make_half)
+        self._half = functools.cache(lambda part: Half(self, part, name=f"{self.name}_{part}r"))
         self._restores_optimizer, self._rectifies = True, rectifies
         if self.blocks[0].built:
             self.build((None, *self.row_shape))
 
     def _new_blocks(self, listed: list[Any], tied: bool, visible: Any) -> list[TiedDense]:
-        blocks: list[TiedDense] = []
-        top = listed[-1]
+        blocks, top = list[TiedDense](), listed[-1]
         code_width = top if isinstance(top, int) else top.units * units.is_linear(top.hidden, top.coupling)
         for index, layer in enumerate(listed):
-            seed, own = stacks.layer_seed(self.seed, index), {"linear_width": 0 if index else code_width}
+            seed, width = stacks.layer_seed(self.seed, index), 0 if index else code_width
             if isinstance(layer, Level):
-                keeps_choice = not index and visible == "auto" and units.auto_covers(layer.visible)
-                blocks.append(
-                    TiedDense.copy_of(layer, tied, seed, **own | ({"visible": "auto"} if keeps_choice else {}))
-                )
+                own = "auto" if not index and visible == "auto" and units.auto_covers(layer.visible) else layer.visible
+                blocks.append(TiedDense.copy_of(layer, tied, seed, linear_width=width, visible=own))
             else:
-                sides = units.for_width(
-                    blocks[-1].hidden if blocks else None, visible or "auto", index == len(listed) - 1
-                )
-                blocks.append(
-                    TiedDense(layer, *sides, tied, seed, **own, name=f"block_{index}", dtype=self.dtype_policy)
-                )
+                sides = units.for_width(blocks[-1].hidden if blocks else visible or "auto", index, len(listed))
+                options = {"seed": seed, "linear_width": width, "name": f"block_{index}", "dtype": self.dtype_policy}
+                blocks.append(TiedDense(layer, *sides, tied, **options))
         stacks.link(blocks)
         return blocks
-
-    def _make_half(self, part: str) -> Half:
-        return Half(self, part, name=f"{self.name}_{part}r")
-
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        if not self.built:
-            stacks.build_chain(self.blocks, input_shape)
 
     @property
     def tied(self) -> bool:
@@ -123,20 +105,17 @@ class UnrolledAutoencoder(Model):
 
     def _rule(self) -> Reconstruction:
         rate = self.blocks[0].visible.masking_rate
-        return Reconstruction(
-            centered=self.centered,
-            corruption=self.corruption or (Masking(rate) if rate else None),
-            activity_regularizers=(*(block.activity_regularizer for block in self.blocks), self.activity_regularizer),
-        )
+        regularizers = tuple(one.activity_regularizer for one in (*self.blocks, self))
+        corruption = self.corruption or (Masking(rate) if rate else None)
+        return Reconstruction(centered=self.centered, corruption=corruption, activity_regularizers=regularizers)
 
     def plan_settings(self) -> ModelSettings:
         found = super().plan_settings()
         limits = [found.rule.loss, found.rule.corruption, *found.rule.activity_regularizers]
         for block in self.blocks:
             limits += [block.kernel_regularizer, block.kernel_constraint, block.bias_regularizer, block.bias_constraint]
-            limits += [
-                not one.trainable for one in (block.level_weights().learned.values() if block.built else [block])
-            ]
+            weights = block.level_weights().learned.values() if block.built else [block]
+            limits += [not one.trainable for one in weights]
         return dataclasses.replace(found, may_become_pca=bool(self.blocks[0].linear_width) and not any(limits))
 
     def save_own_variables(self, store: Any) -> None:
@@ -159,7 +138,7 @@ class UnrolledAutoencoder(Model):
         # In format 1, the decoder was linear where the encoder had ReLU units.
         config, rebuilt = {"rectifies": False} | config, ties.rebuilt_so_far()
         first = rebuilt.get(identity := config.pop("identity"))
-        blocks = _SharedBlocks(first.blocks if first else map(TiedDense.from_config, config["layers"]))
+        blocks = stacks.Owned(first.blocks if first else map(TiedDense.from_config, config["layers"]))
         model = super().from_config(config | {"layers": blocks})
         if first:
             # The file has one optimizer for the two of them, under whichever was saved first.

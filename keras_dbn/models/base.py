@@ -10,32 +10,60 @@ import keras
 import numpy as np
 
 from keras_dbn import corruption as corruptions
-from keras_dbn.backend import Tensor, noise
-from keras_dbn.backend.programs import ProgramCache
-from keras_dbn.core import inference
-from keras_dbn.core.network import Network, Wiring
-from keras_dbn.data.checks import check_width
-from keras_dbn.data.schema import Schema
-from keras_dbn.data.sources import Reader
-from keras_dbn.models import fitting
-from keras_dbn.models import steps as single_steps
-from keras_dbn.models.level import Level
-from keras_dbn.planning.inputs import Family, FitSettings, ModelSettings
-from keras_dbn.planning.record import Plan
-from keras_dbn.planning.training import default_optimizer
-from keras_dbn.rules.base import Rule
+from keras_dbn.backend import ProgramCache, Tensor, noise
+from keras_dbn.core import Network, Wiring, inference
+from keras_dbn.data import Reader, Schema, check_width
+from keras_dbn.models import single_step, stacks
+from keras_dbn.models.fitting import Fitter
+from keras_dbn.models.level import Level, is_new
+from keras_dbn.planning import Family, ModelSettings, Plan, default_optimizer
+from keras_dbn.rules import Rule
 from keras_dbn.saving import export, files
 from keras_dbn.settings import Setting, check_count, optional
+from keras_dbn.training import FitSettings, Logs, Trainer, as_array, from_array
 from keras_dbn.training import epochs as epoch_loops
-from keras_dbn.training.state import as_array, from_array
-from keras_dbn.training.trainable import Logs
-from keras_dbn.training.trainer import Trainer
 from keras_dbn.units import Units
 
 _TRAINING_STATE = "training_state"
 
 
-class Model(keras.Model):
+class Face(keras.Model):
+    """What a model and an autoencoder's halves share: each gives one part of a model's computations."""
+
+    def _source(self) -> tuple["Model", str]:
+        """The model, and the name of the part."""
+        raise NotImplementedError
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, verbose: Any = 0, steps: int | None = None, callbacks: Any = None
+    ) -> np.ndarray:
+        """As in Keras, for all the data that `fit` takes. Shows progress only if `verbose` is 1 or 2."""
+        model, part = self._source()
+        if (bar := verbose in (1, 2)) or callbacks:
+            sizes = {"verbose": verbose, "epochs": 1, "steps": None}
+            callbacks = keras.callbacks.CallbackList(callbacks, False, bar, model, **sizes)
+        return _predict(model, x, part, batch_size and check_count("batch_size", batch_size), steps, callbacks)
+
+    def predict_on_batch(self, x: Any) -> np.ndarray:
+        """`predict` on the rows `x`."""
+        return self.predict(x)
+
+    def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+        """As in Keras. A failure leaves no partial file, and keeps any earlier one."""
+        files.write_whole(super().save, filepath, overwrite, **kwargs)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+        """As in Keras. A failure leaves no partial file, and keeps any earlier one."""
+        files.write_whole(super().save_weights, filepath, overwrite, **kwargs)
+
+    def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
+        """As in Keras, with any batch size. A whole model's SavedModel has `serve` and an endpoint for each part."""
+        model, part = self._source()
+        others = inference.part_names(model.network) if model is self else []
+        export.export(model, model.network, [part, *others], filepath, format, **kwargs)
+
+
+class Model(Face):
     """A stack of levels that learns by one rule. `call(x, part=...)` selects one of its computations."""
 
     seed: Any = Setting(optional(noise.resolve_seed), fixed=True)
@@ -68,8 +96,7 @@ class Model(keras.Model):
         raise NotImplementedError
 
     def _wiring(self) -> Wiring:
-        first = self._levels()[0]
-        return self._rule().wiring(first.visible, first.hidden)
+        return self._rule().wiring(self._levels()[0].visible, self._levels()[0].hidden)
 
     # The model as plain values, for the rest of the package.
 
@@ -78,8 +105,7 @@ class Model(keras.Model):
         """Its variables, and how they are wired."""
         self._require_built()
         first, levels = self._levels()[0], tuple(level.level_weights() for level in self._levels())
-        absent = math.nan if first.only_stored else first.visible.absent
-        return Network(self.name, levels, self._wiring(), first.schema, absent, self._programs)
+        return Network(self.name, levels, self._wiring(), first.schema, first.absent, self._programs)
 
     def learning_rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule:
         """Its rule, with these arguments of `compile`. Raises if they and the settings do not go together."""
@@ -89,25 +115,21 @@ class Model(keras.Model):
 
     def plan_settings(self) -> ModelSettings:
         """All of it that a plan depends on."""
-        first, trainer = self._levels()[0], self.trainer
-        is_default = self.optimizer is not None and trainer.has_default_optimizer()
-        return ModelSettings(
-            self._family,
-            self.learning_rule(loss=trainer.options.get("loss") if self.optimizer else None),
-            first.visible,
-            first.hidden,
-            tuple(
-                one.level_weights().coupling if one.built else one.coupling.sized((), units=one.units)
-                for one in self._levels()
-            ),
-            first.place,
-            own_units=first.input_units if first.built else None,
-            is_new=fitting.is_new(first),
-            is_trained=trainer.is_trained,
-            is_frozen=not first.trainable,
-            own_optimizer=None if is_default or self.optimizer is None else type(self.optimizer).__name__,
-            own_rate=trainer.own_rate() if is_default else None,
-        )
+        (first, *_), trainer = self._levels(), self.trainer
+        rule = self.learning_rule(loss=trainer.options["loss"] if self.optimizer else None)
+        couplings = tuple(map(stacks.coupling_of, self._levels()))
+        form = self._family, rule, first.visible, first.hidden, couplings, first.place
+        status = is_new(first), trainer.is_trained, not first.trainable, trainer.own_optimizer()
+        own = getattr(self, "sampler", None), getattr(first, "learn_variance", False)
+        return ModelSettings(*form, first.input_units if first.built else None, *status, *own)
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        """Builds each level on the output of the one below."""
+        stacks.check_shapes(self._levels(), tuple(input_shape[1:]))
+        for level in self._levels():
+            if not level.built:
+                level.build(input_shape)
+            input_shape = (None, *level.code_shape)
 
     def _require_built(self) -> None:
         if not self.built:
@@ -179,15 +201,9 @@ class Model(keras.Model):
         """
         if loss_weights is not None:
             raise ValueError("There is one loss, so there are no `loss_weights`. Scale the learning rate instead.")
-        self.trainer.compile(
-            optimizer,
-            default_optimizer(self.plan_settings()),
-            loss=loss,
-            metrics=keras.tree.flatten([metrics or [], weighted_metrics or []]) or None,
-            run_eagerly=run_eagerly,
-            steps_per_execution=steps_per_execution,
-            jit_compile=jit_compile,
-        )
+        options = {"loss": loss, "metrics": keras.tree.flatten([metrics or [], weighted_metrics or []]) or None}
+        options |= {"run_eagerly": run_eagerly, "steps_per_execution": steps_per_execution, "jit_compile": jit_compile}
+        self.trainer.compile(optimizer, default_optimizer(self.plan_settings()), **options)
 
     def uncompile(self) -> None:
         """Drops the optimizer and its slots, which would otherwise be saved with any model that holds this one."""
@@ -201,11 +217,11 @@ class Model(keras.Model):
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         """One update on `(x, y, sample_weight)` or `x`, in place on every backend. Returns the metrics so far."""
-        return single_steps.run(self, self._levels(), data, training=True)
+        return single_step.run(self, self._levels(), data, training=True)
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         """Adds one batch to the metrics, without corruption or learning."""
-        return single_steps.run(self, self._levels(), data, training=False)
+        return single_step.run(self, self._levels(), data, training=False)
 
     def fit(
         self,
@@ -245,23 +261,19 @@ class Model(keras.Model):
             ValueError: If the data does not suit the model.
             FloatingPointError: If training diverges. Either way the model keeps its last good weights.
         """
-        if epochs != "auto":
-            epochs = check_count("epochs", epochs, 0)
+        epochs = epochs if epochs == "auto" else check_count("epochs", epochs, 0)
         for name, count in [("batch_size", batch_size), ("steps_per_epoch", steps_per_epoch)]:
-            if count is not None:
-                check_count(name, count)
+            check_count(name, 1 if count is None else count)
         _refuse_class_weight(class_weight)
-        reader = fitting.reader(self, self._levels()[0], adapts=True)
+        fitter, data = Fitter(self, self._levels()), (x, y, sample_weight, observed)
         if not self.trainable or (self.built and not self.trainable_weights):
             raise ValueError(f"Every weight of `{self.name}` is frozen. Set `trainable = True` to fit it.")
-        rows, validation = reader.read_split((x, y, sample_weight, observed), validation_data, validation_split)
-        source = validation and ("validation_split" if validation_data is None else "validation_data")
+        rows, validation = fitter.reader().read_split(data, validation_data, validation_split)
+        source = "validation_data" if validation_data is not None else "validation_split" if validation else None
         limits = keras.config.max_epochs(), keras.config.max_steps_per_epoch()
-        fit = FitSettings(epochs, batch_size or rows.batch_size, steps_per_epoch, initial_epoch, source, *limits)
-        checks = validation_batch_size, validation_steps, validation_freq
-        fitting.fit(
-            self, self._levels(), rows, validation, fit, keras.tree.flatten(callbacks or []), shuffle, verbose, checks
-        )
+        how = shuffle, verbose, keras.tree.flatten(callbacks or []), source, validation_freq, limits
+        fit = FitSettings(batch_size or rows.batch_size, epochs, steps_per_epoch, initial_epoch, *how)
+        fitter.fit(rows, validation, fit, validation_batch_size, validation_steps)
         return self.history
 
     def evaluate(
@@ -277,15 +289,16 @@ class Model(keras.Model):
         observed: Any = None,
     ) -> Any:
         """As in Keras, for all the data that `fit` takes. Changes neither weights nor chains."""
-        rows = fitting.read_for_testing(self, self._levels()[0], x, y, sample_weight, observed)
-        return _as_result(epoch_loops.evaluate(self.trainer, rows, batch_size, steps, verbose, callbacks), return_dict)
+        rows = Fitter(self, self._levels()).batch(False, x, y, sample_weight, observed)
+        how = FitSettings(batch_size, 1, steps, verbose=verbose, callbacks=callbacks)
+        return _as_result(epoch_loops.evaluate(self.trainer, rows, how), return_dict)
 
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: None = None, return_dict: bool = False
     ) -> Any:
         """One update on the rows `x`. The default optimizer keeps its peak rate."""
         _refuse_class_weight(class_weight)
-        batch = fitting.read_batch(self, self._levels(), x, y, sample_weight)
+        batch = Fitter(self, self._levels()).batch(True, x, y, sample_weight)
         return _as_result(epoch_loops.train_on_batch(self.trainer, batch), return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
@@ -309,19 +322,12 @@ class Model(keras.Model):
         check_width(tuple(x.shape[1:]), takes, self.name)
         return keras.KerasTensor((x.shape[0], *gives), self.variable_dtype)
 
-    def predict(
-        self, x: Any, batch_size: int | None = None, verbose: Any = 0, steps: int | None = None, callbacks: Any = None
-    ) -> np.ndarray:
-        """As in Keras, for all the data that `fit` takes. Shows progress only if `verbose` is 1 or 2."""
-        return predict(self, self._default_part, x, batch_size, verbose, steps, callbacks)
+    def _source(self) -> tuple["Model", str]:
+        return self, self._default_part
 
     def _apply(self, x: Any, part: str) -> Any:
         is_tensor = not isinstance(x, np.ndarray) and (keras.ops.is_tensor(x) or isinstance(x, keras.KerasTensor))
-        return self(x, part=part) if is_tensor else predict(self, part, x)
-
-    def predict_on_batch(self, x: Any) -> np.ndarray:
-        """`predict` on the rows `x`."""
-        return self.predict(x)
+        return self(x, part=part) if is_tensor else _predict(self, x, part)
 
     def encode(self, x: Any) -> Any:
         """Codes, of shape (rows, *code_shape). Tensors give tensors here and below; other data gives NumPy."""
@@ -347,19 +353,6 @@ class Model(keras.Model):
         return self._apply(x, "anomaly_by_column" if by_column else "anomaly_score")
 
     # Saving.
-
-    def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
-        """As in Keras. A failure leaves no partial file, and keeps any earlier one."""
-        files.write_whole(super().save, filepath, overwrite, **kwargs)
-
-    def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
-        """As in Keras. A failure leaves no partial file, and keeps any earlier one."""
-        files.write_whole(super().save_weights, filepath, overwrite, **kwargs)
-
-    def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
-        """As in Keras, with any batch size. A SavedModel has `serve` and an endpoint for each computation."""
-        parts = [self._default_part, *inference.part_names(self.network)]
-        export.export(self, self.network, parts, filepath, format, **kwargs)
 
     def _training_state(self) -> dict[str, np.ndarray]:
         return self.trainer.arrays() | ({"plan": as_array(self.plan.get_config())} if self.plan else {})
@@ -395,12 +388,10 @@ class Model(keras.Model):
         super().set_state_tree(state_tree)
 
     def get_config(self) -> dict[str, Any]:
+        policy = keras.dtype_policies.serialize(self.dtype_policy)
         names = ("name", "trainable", "seed", "centered", "corruption", "activity_regularizer")
         config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
-        return config | {
-            "format_version": files.FORMAT_VERSION,
-            "dtype": keras.dtype_policies.serialize(self.dtype_policy),
-        }
+        return config | {"format_version": files.FORMAT_VERSION, "dtype": policy}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
@@ -425,26 +416,11 @@ class Model(keras.Model):
             self.trainer.build_optimizer()
 
 
-def predict(
-    model: Model,
-    part: str,
-    x: Any,
-    batch_size: int | None = None,
-    verbose: Any = 0,
-    steps: int | None = None,
-    callbacks: Any = None,
-) -> Any:
-    """`Model.predict`, for any part. A model that has no weights yet is built first, as in Keras."""
-    if not model.built and part != "decode":
+def _predict(model: Model, x: Any, part: str, *how: Any) -> Any:
+    if not model.built and part != "decode":  # as in Keras, the first data builds it
         x = Reader(model.variable_dtype).read(x)
         model.build((None, *x.shape))
-    if (shows_progress := verbose in (1, 2)) or callbacks:
-        callbacks = keras.callbacks.CallbackList(
-            callbacks, False, shows_progress, model, verbose=verbose, epochs=1, steps=None
-        )
-    return inference.predict(
-        model.network, x, part, batch_size and check_count("batch_size", batch_size), steps, callbacks
-    )
+    return inference.predict(model.network, x, part, *how)
 
 
 def _refuse_class_weight(class_weight: Any) -> None:
@@ -453,6 +429,4 @@ def _refuse_class_weight(class_weight: Any) -> None:
 
 
 def _as_result(logs: Logs, return_dict: bool) -> Any:
-    if return_dict:
-        return logs
-    return logs["loss"] if len(logs) == 1 else list(logs.values())
+    return logs if return_dict else logs["loss"] if len(logs) == 1 else list(logs.values())

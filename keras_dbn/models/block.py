@@ -6,8 +6,7 @@ from typing import Any
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.core import inference
-from keras_dbn.core.network import Network, Wiring
+from keras_dbn.core import Network, Wiring, inference
 from keras_dbn.models.level import Level, level_config
 from keras_dbn.planning import start
 
@@ -22,16 +21,8 @@ class TiedDense(Level):
 
     tied: Any = settings.Setting(bool, fixed=True)
 
-    def __init__(
-        self,
-        units: int,
-        visible: Any,
-        hidden: Any,
-        tied: bool = True,
-        seed: int | None = None,
-        linear_width: int = 0,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, units: int, visible: Any, hidden: Any, tied: bool = True, **kwargs: Any) -> None:
+        seed, linear_width = kwargs.pop("seed", None), kwargs.pop("linear_width", 0)
         super().__init__(units, visible, hidden, **kwargs)
         self.tied, self.seed = tied, seed
         self.linear_width = linear_width * self.visible.has_parameter("log_std")
@@ -45,23 +36,16 @@ class TiedDense(Level):
         self.linear_width *= self.visible.has_parameter("log_std")
         for name in ("linear_encoder", "linear_decoder") * bool(self.linear_width):
             others[name] = {"shape": (math.prod(coupling.row_shape), self.linear_width), "trainable": False}
-        self._add_weights(
-            input_shape, noise.resolve_seed(self.seed), start.block_stddev(self.hidden, coupling), **others
-        )
+        stddev = start.block_stddev(self.hidden, coupling)
+        self._add_weights(input_shape, noise.resolve_seed(self.seed), stddev, **others)
         if not self.tied:
             self.decoder_kernel.assign(self.kernel)
 
     @classmethod
     def copy_of(cls, source: Level, tied: bool, seed: int | None, **changes: Any) -> "TiedDense":
         """A block with the settings of `source` and, if that is built, copies of its weights."""
-        own = {
-            "tied": tied,
-            "seed": seed,
-            "name": source.name,
-            "dtype": source.dtype_policy,
-            "trainable": source.trainable,
-        }
-        block = cls(**level_config(source) | own | changes)
+        own = {"name": source.name, "dtype": source.dtype_policy, "trainable": source.trainable}
+        block = cls(**level_config(source) | own | changes, tied=tied, seed=seed)
         if source.built:
             block.build((None, *source.row_shape))
             values = {weight.name: backend.to_numpy(weight) for weight in source.weights}
@@ -79,10 +63,3 @@ class TiedDense(Level):
     def get_config(self) -> dict[str, Any]:
         own = {"tied": self.tied, "seed": self.seed, "linear_width": self.linear_width}
         return super().get_config() | level_config(self) | own
-
-    def save_own_variables(self, store: Any) -> None:
-        self._save_weights_to(store)
-
-    def load_own_variables(self, store: Any) -> None:
-        if self.built:
-            self._load_weights_from(store)

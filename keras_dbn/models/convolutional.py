@@ -14,7 +14,8 @@ _ONLY_VALUES = {"data_format": (None, "channels_last"), "groups": (1,), "use_bia
 
 
 class _Convolutional(Pretrainable):
-    def __init__(self, filters: int, *window: Any, **kwargs: Any) -> None:
+    def __init__(self, filters: int, kernel_size: Any, strides: Any = 1, padding: str = "same", **kwargs: Any) -> None:
+        window = kernel_size, strides, padding, kwargs.pop("dilation_rate", 1)
         for name, allowed in _ONLY_VALUES.items():
             if (value := kwargs.pop(name, allowed[0])) not in allowed:
                 raise ValueError(f"`{name}` can only be {allowed[-1]!r}. Received: {name}={value!r}")
@@ -51,27 +52,17 @@ class ConvRBMLayer(_Convolutional, RBMLayer):
         filters: The number of output channels.
         kernel_size: One integer or two. So are `strides` and `dilation_rate`.
         padding: "same", or "valid", under which no unit may see the last rows and columns.
-        sampler: As in `RBMLayer`. The default suits features; for samples and likelihood, use "pcd".
-        **kwargs: The other arguments of `RBMLayer`. `learn_variance` is off by default, and `activation` is another
-            name for `hidden`.
+        **kwargs: `dilation_rate`, and the other arguments of `RBMLayer`. `sampler` is "cd" by default, which suits
+            features; for samples and likelihood, use "pcd". `learn_variance` is off by default, and `activation` is
+            another name for `hidden`.
     """
 
-    def __init__(
-        self,
-        filters: int,
-        kernel_size: Any,
-        strides: Any = 1,
-        padding: str = "same",
-        *,
-        dilation_rate: Any = 1,
-        sampler: Any = "cd",
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, filters: int, kernel_size: Any, strides: Any = 1, padding: str = "same", **kwargs: Any) -> None:
         if "activation" in kwargs and "hidden" in kwargs:
             raise ValueError("`activation` is another name for `hidden`. Pass only one of them.")
         hidden = unit_types.get(kwargs.pop("activation", "bernoulli"), "activation")
-        options = {"hidden": hidden, "learn_variance": False} | kwargs
-        super().__init__(filters, kernel_size, strides, padding, dilation_rate, sampler=sampler, **options)
+        options = {"hidden": hidden, "sampler": "cd", "learn_variance": False} | kwargs
+        super().__init__(filters, kernel_size, strides, padding, **options)
 
 
 @settings.register
@@ -83,17 +74,5 @@ class DenoisingConv2D(_Convolutional, DenoisingDense):
     layer.fit(images, epochs=5)
     ```
 
-    The named arguments are as in `ConvRBMLayer`, and the rest as in `DenoisingDense`.
+    The named arguments and `dilation_rate` are as in `ConvRBMLayer`, and the rest as in `DenoisingDense`.
     """
-
-    def __init__(
-        self,
-        filters: int,
-        kernel_size: Any,
-        strides: Any = 1,
-        padding: str = "same",
-        *,
-        dilation_rate: Any = 1,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(filters, kernel_size, strides, padding, dilation_rate, **kwargs)

@@ -1,6 +1,5 @@
 """The deep Boltzmann machine of Salakhutdinov and Hinton 2009."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,23 +7,16 @@ import keras
 
 from keras_dbn import samplers, settings
 from keras_dbn import units as unit_types
-from keras_dbn.core import parts
-from keras_dbn.core.network import Wiring
+from keras_dbn.core import Wiring, parts
 from keras_dbn.models import stacks
 from keras_dbn.models.dbn import check_belief_network
 from keras_dbn.models.generative import Generative
 from keras_dbn.models.rbm import RBMLayer
-from keras_dbn.planning.inputs import ModelSettings
-from keras_dbn.rules.base import Rule
-from keras_dbn.rules.contrastive import Contrastive
+from keras_dbn.rules import Contrastive, Rule
 from keras_dbn.training import update
 
 # The lower RBM has modelled part of what the upper one found, and the two would count that twice.
 _UPPER_SHARE = 0.5
-
-
-class _OwnLevels(tuple[RBMLayer, ...]):
-    """Levels for the constructor to use as they are, not to copy."""
 
 
 @settings.register
@@ -62,11 +54,11 @@ class DeepBoltzmannMachine(Generative):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        listed = layers if isinstance(layers, _OwnLevels) else stacks.widths_or_layers(layers)
+        listed = stacks.widths_or_layers(layers)
         columns = kwargs.pop("columns", None)
         super().__init__(seed=seed, **({"dtype": stacks.dtype_policy(listed)} | kwargs))
         self.sampler, self.mean_field_steps = sampler or samplers.PCD(5), mean_field_steps
-        self.rbms = list(listed) if isinstance(listed, _OwnLevels) else self._new_levels(listed, visible)
+        self.rbms = listed if isinstance(layers, stacks.Owned) else self._new_levels(listed, visible)
         """The levels from the input upwards. A middle layer's bias is the sum of those that its two levels give it."""
         if columns is not None:
             self.rbms[0].columns = columns
@@ -76,45 +68,35 @@ class DeepBoltzmannMachine(Generative):
 
     def _new_levels(self, listed: list[Any], visible: Any) -> list[RBMLayer]:
         if len(listed) < 2:
-            raise ValueError(
-                f"A deep machine needs two or more hidden layers. For one, use `RBMLayer`. Received: {listed}"
-            )
+            raise ValueError(f"A deep machine needs two or more layers. For one, use `RBMLayer`. Received: {listed}")
         levels: list[RBMLayer] = []
         for index, layer in enumerate(listed):
-            seed = stacks.layer_seed(self.seed, index)
+            seed, policy = stacks.layer_seed(self.seed, index), self.dtype_policy
             if isinstance(layer, int):
                 units = levels[-1].hidden if levels else unit_types.get(visible, "visible")
                 if not units.generates:
                     raise ValueError(f"A deep machine must draw its input, and {units} units cannot. Use `RBMLayer`.")
-                levels.append(
-                    RBMLayer(layer, units, sampler="cd", seed=seed, name=f"level_{index}", dtype=self.dtype_policy)
-                )
+                levels.append(RBMLayer(layer, units, sampler="cd", seed=seed, name=f"level_{index}", dtype=policy))
             elif isinstance(layer, RBMLayer) and layer.visible.generates and layer.hidden.group_states() is not None:
-                levels.append(_copy(layer, seed, self.dtype_policy, is_upper=bool(index)))
+                levels.append(_copy(layer, seed, policy, is_upper=bool(index)))
             else:
-                raise ValueError(
-                    f"`layers[{index}]` must be a width, or an RBM that can draw its visible units and has discrete "
-                    f"hidden ones. Received: {layer!r}"
-                )
+                kinds = "a width, or an RBM that can draw its visible units and has discrete hidden ones"
+                raise ValueError(f"`layers[{index}]` must be {kinds}. Received: {layer!r}")
         check_belief_network(levels)
         return levels
-
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        stacks.build_chain(self.rbms, input_shape)
 
     def _levels(self) -> Sequence[RBMLayer]:
         return self.rbms
 
     def _wiring(self) -> Wiring:
-        return Wiring(
-            self.rbms[0].visible.filling_steps, parts.energy_anomalies, mean_field_steps=self.mean_field_steps
-        )
+        steps = self.rbms[0].visible.filling_steps
+        return Wiring(steps, parts.energy_anomalies, mean_field_steps=self.mean_field_steps)
 
     def _rule(self) -> Contrastive:
         if not getattr(self.sampler, "persistent_chains", 0):
             raise ValueError(f'A deep machine needs persistent chains: "pcd" or "pt". Received: {self.sampler}')
         learns = self.rbms[0].learning_rule().learn_parameters
-        return Contrastive(sampler=self.sampler, learn_parameters=learns, centered=self.centered, corruption=None)
+        return Contrastive(sampler=self.sampler, learn_parameters=learns, centered=self.centered)
 
     def learning_rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule:
         if loss is not None or self.corruption or self.activity_regularizer or "free_energy" in measures:
@@ -124,18 +106,14 @@ class DeepBoltzmannMachine(Generative):
             )
         return super().learning_rule(measures, loss)
 
-    def plan_settings(self) -> ModelSettings:
-        return dataclasses.replace(super().plan_settings(), learn_variance=self.rbms[0].learn_variance)
-
     def get_config(self) -> dict[str, Any]:
         layers = [keras.saving.serialize_keras_object(level) for level in self.rbms]
         return super().get_config() | {"layers": layers, "mean_field_steps": self.mean_field_steps}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        return super().from_config(
-            config | {"layers": _OwnLevels(map(keras.saving.deserialize_keras_object, config["layers"]))}
-        )
+        levels = stacks.Owned(map(keras.saving.deserialize_keras_object, config["layers"]))
+        return super().from_config(config | {"layers": levels})
 
 
 def _copy(rbm: RBMLayer, seed: int | None, policy: keras.DTypePolicy, is_upper: bool) -> RBMLayer:

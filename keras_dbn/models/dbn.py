@@ -8,8 +8,7 @@ import keras
 import numpy as np
 
 from keras_dbn import settings
-from keras_dbn.core import parts
-from keras_dbn.core.network import Wiring
+from keras_dbn.core import Wiring, parts
 from keras_dbn.models import stacks
 from keras_dbn.models.base import Model
 from keras_dbn.models.generative import check_sample_size
@@ -44,9 +43,6 @@ class DeepBeliefNetwork(Model):
         """The layers from the input upwards."""
         if rbms[0].built:
             self.build((None, *rbms[0].row_shape))
-
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        stacks.build_chain(self.rbms, input_shape)
 
     @property
     def built(self) -> bool:
@@ -93,7 +89,7 @@ class DeepBeliefNetwork(Model):
         return super().from_config(config | {"layers": map(keras.saving.deserialize_keras_object, config["layers"])})
 
 
-def check_belief_network(layers: Sequence[Any]) -> None:
+def check_belief_network(layers: Sequence[keras.Layer]) -> None:
     for index, layer in enumerate(layers):
         if not isinstance(layer, RBMLayer):
             raise ValueError(

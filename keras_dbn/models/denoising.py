@@ -5,7 +5,7 @@ from typing import Any
 from keras_dbn import settings
 from keras_dbn import units as unit_types
 from keras_dbn.models.pretrainable import Pretrainable
-from keras_dbn.rules.reconstruction import Reconstruction
+from keras_dbn.rules import Reconstruction
 
 
 @settings.register

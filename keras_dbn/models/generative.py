@@ -1,6 +1,5 @@
 """What an RBM and a deep Boltzmann machine share: chains, samples and filling in."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 
 from keras_dbn import samplers, settings
 from keras_dbn.models.base import Model
-from keras_dbn.planning.inputs import ModelSettings
 from keras_dbn.sampling import filling
 
 MOST_SAMPLED_VALUES = 2**30
@@ -20,9 +18,6 @@ class Generative(Model):
     """A model whose stack is one undirected machine."""
 
     sampler: Any = settings.Setting(samplers.get)
-
-    def plan_settings(self) -> ModelSettings:
-        return dataclasses.replace(super().plan_settings(), sampler=self.sampler)
 
     def _sampling_key(self, seed: int | None) -> np.ndarray:
         self._require_built()
@@ -60,6 +55,7 @@ class Generative(Model):
         check_sample_size(num_samples, [self])
         settings.check_count("steps", steps)
         if given is None:
+            sampler = sampler or (None if start is None else self.sampler)  # not what a watch has turned it into
             return self.network.adapter.for_user(generator.sample(num_samples, steps, sampler, start, mean, key))
         if sampler is not None or start is not None or mean:
             raise ValueError("`given` does not go with `sampler`, `start` or `mean`.")
@@ -105,7 +101,5 @@ class Generative(Model):
 def check_sample_size(count: int, models: Sequence[Model]) -> None:
     width = max(math.prod(model.row_shape) for model in models)
     if settings.check_count("num_samples", count) * width > MOST_SAMPLED_VALUES:
-        raise ValueError(
-            f"{count:,} rows of {width} values are more than the {MOST_SAMPLED_VALUES:,} that one call returns. "
-            "Draw them in several calls."
-        )
+        limit = f"more than the {MOST_SAMPLED_VALUES:,} that one call returns"
+        raise ValueError(f"{count:,} rows of {width} values are {limit}. Draw them in several calls.")

@@ -12,17 +12,15 @@ from keras import ops
 from keras_dbn import settings
 from keras_dbn import units as unit_types
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.core.network import LevelWeights
+from keras_dbn.core import LevelWeights
 from keras_dbn.couplings import Coupling, Dense
-from keras_dbn.data.schema import Schema, check_kinds
-from keras_dbn.planning.inputs import Place
+from keras_dbn.data import Schema, check_kinds
+from keras_dbn.planning import Place
 from keras_dbn.settings import Setting, optional
 from keras_dbn.units import Units
 
 MOST_WEIGHTS = 2**30
-_WEIGHT_OPTIONS = [
-    f"{weight}_{option}" for option in ("initializer", "regularizer", "constraint") for weight in ("kernel", "bias")
-]
+_WEIGHT_OPTIONS = [f"{a}_{b}" for b in ("initializer", "regularizer", "constraint") for a in ("kernel", "bias")]
 
 
 class Level(keras.Layer):
@@ -45,9 +43,8 @@ class Level(keras.Layer):
     place = Place()
 
     def __init__(self, units: int, visible: Any, hidden: Any, **kwargs: Any) -> None:
-        options = {
-            name: kwargs.pop(name, None) for name in (*_WEIGHT_OPTIONS, "columns", "schema", "coupling", "only_stored")
-        }
+        names = *_WEIGHT_OPTIONS, "columns", "schema", "coupling", "only_stored"
+        options = {name: kwargs.pop(name, None) for name in names}
         super().__init__(**kwargs)
         for name, value in options.items():
             setattr(self, name, value)
@@ -77,18 +74,19 @@ class Level(keras.Layer):
         self.compute_output_shape(input_shape)
         coupling = self.coupling.sized(self.visible.state_shape(tuple(input_shape[1:])), units=self.units)
         if coupling.fan_in * self.units > MOST_WEIGHTS:
-            raise ValueError(
-                f"`{self.name}` would have {coupling.fan_in:,} x {self.units:,} weights, and the limit is "
-                f"{MOST_WEIGHTS:,}. Use fewer units or features."
-            )
+            size = f"{coupling.fan_in:,} x {self.units:,} weights"
+            raise ValueError(f"`{self.name}` would have {size}, and the limit is {MOST_WEIGHTS:,}. Use fewer units.")
         return coupling
 
-    def _add_weights(
-        self, input_shape: tuple[Any, ...], seed: int, stddev: float, learn_parameters: bool = False, **others: Any
-    ) -> None:
-        """Makes the variables. `others` gives the name and the arguments of `add_weight` for any further ones."""
+    def _add_weights(self, input_shape: Any, seed: int, stddev: float, learns: bool = False, **others: Any) -> None:
+        """Makes the variables.
+
+        Args:
+            learns: Whether those of the units' parameters that can be learned are.
+            others: The arguments of `add_weight` for any further variables, by name.
+        """
         coupling = self._coupling_for(input_shape)
-        width, variables = math.prod(coupling.row_shape), dict[str, keras.Variable]()
+        width, variables, learned = math.prod(coupling.row_shape), dict[str, Any](), dict[str, Any]()
         self.visible.check_width(width)
 
         def small_normal(shape: tuple[int, ...], dtype: str) -> Tensor:
@@ -97,6 +95,7 @@ class Level(keras.Layer):
         def add(name: str, **options: Any) -> None:
             variables[name] = self.add_weight(autocast=False, name=name, **{"initializer": "zeros"} | options)
             setattr(self, name, variables[name])
+            learned.update({name: variables[name]} if options.get("trainable", True) else {})
 
         limits = {"regularizer": self.kernel_regularizer, "constraint": self.kernel_constraint}
         add("kernel", shape=coupling.kernel_shape, initializer=self.kernel_initializer or small_normal, **limits)
@@ -104,23 +103,15 @@ class Level(keras.Layer):
         for name, size in [("visible_bias", width), ("hidden_bias", self.units)]:
             add(name, shape=(size,), initializer=self.bias_initializer or "zeros", **limits)
         for name, initial, constraint, is_learned in self.visible.parameters:
-            start, trainable = keras.initializers.Constant(initial), is_learned and learn_parameters
+            start, trainable = keras.initializers.Constant(initial), is_learned and learns
             add(f"visible_{name}", shape=(width,), initializer=start, trainable=trainable, constraint=constraint)
         for name, options in others.items():
             add(name, **options)
 
-        fixed = {f"visible_{one.name}" for one in self.visible.parameters if not (one.learned and learn_parameters)}
-        learned = {
-            name: one
-            for name, one in variables.items()
-            if name not in fixed and others.get(name, {}).get("trainable", True)
-        }
         form, constants = self.visible.in_programs()
         constants = {name: array.astype(self.variable_dtype) for name, array in constants.items()}
-        row_shape = tuple(map(int, input_shape[1:]))
-        self._level_weights = LevelWeights(
-            self.visible, self.hidden, coupling, row_shape, variables, learned, form, constants
-        )
+        sides = self.visible, self.hidden, coupling, tuple(map(int, input_shape[1:]))
+        self._level_weights = LevelWeights(*sides, variables, learned, form, constants)
 
     def level_weights(self) -> LevelWeights:
         """The variables of a level that is built, for the parts of the package that compute."""
@@ -141,13 +132,18 @@ class Level(keras.Layer):
         return self._level_weights.coupling.code_shape
 
     @property
+    def absent(self) -> float:
+        """What a sparse matrix means where it stores nothing: 0, or NaN for a gap."""
+        return math.nan if self.only_stored else self.visible.absent
+
+    @property
     def input_units(self) -> Units:
         """The unit type that models the input."""
         return self._level_weights.input_units() if self.built else self.visible
 
     # Saving. Weights are stored by name, so a file does not depend on the order they were made in.
 
-    def _save_weights_to(self, store: Any) -> None:
+    def save_own_variables(self, store: Any) -> None:
         for weight in self.weights:
             store[weight.name] = backend.to_numpy(weight)
 
@@ -155,9 +151,8 @@ class Level(keras.Layer):
         """Sets the weights to another level's, given by name. `Auto` units take on the type that those imply."""
         own = {weight.name: weight for weight in self.weights}
         if "visible_is_real" in own:
-            values = {f"visible_{name}": initial for name, initial, *_ in self.visible.parameters} | (
-                {"visible_is_real": "visible_log_std" in values} | values
-            )
+            starts = {f"visible_{name}": initial for name, initial, *_ in self.visible.parameters}
+            values = starts | {"visible_is_real": "visible_log_std" in values} | values
         values = {name: 0 for name in own if name.startswith("linear_")} | values
         if set(values) != set(own):
             raise ValueError(
@@ -168,19 +163,26 @@ class Level(keras.Layer):
         for name, weight in own.items():
             weight.assign(values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name])))
 
-    def _load_weights_from(self, store: Any) -> None:
+    def load_own_variables(self, store: Any) -> None:
         saved, prefixes = list(store.keys()), ("kernel", "decoder_", "visible_", "hidden_", "linear_")
         values = {name: np.asarray(store[name]) for name in saved if name.startswith(prefixes) and "mean" not in name}
         if "real_valued" in saved and not np.asarray(store["real_valued"]):
             # Format 1 gave some levels of bounded units a scaling that they never used.
             values = {name: value for name, value in values.items() if name.endswith(("kernel", "bias"))}
-        self._take_weights(values)
+        if self.built:
+            self._take_weights(values)
 
 
 def level_config(level: Level) -> dict[str, Any]:
     """The arguments that make any kind of level with the same units, coupling and limits on its weights."""
     names = [*_WEIGHT_OPTIONS, "activity_regularizer", "units", "visible", "hidden", "schema", "only_stored"]
-    return {name: keras.saving.serialize_keras_object(getattr(level, name)) for name in names} | {
-        "coupling": None if level.coupling == Dense() else keras.saving.serialize_keras_object(level.coupling),
-        "columns": level.columns and list(map(list, level.columns.items())),
-    }
+    config = {name: keras.saving.serialize_keras_object(getattr(level, name)) for name in (*names, "coupling")}
+    config["coupling"] = None if level.coupling == Dense() else config["coupling"]
+    return config | {"columns": level.columns and list(map(list, level.columns.items()))}
+
+
+def is_new(level: Level) -> bool:
+    """Whether neither training nor the user has set a weight of the visible side that the data would."""
+    starts = [(parameter.name, parameter.initial) for parameter in level.visible.parameters if not parameter.learned]
+    starts += [("bias", 0)] * (level.bias_initializer is None)
+    return not level.built or all((level.level_weights().read(name) == initial).all() for name, initial in starts)

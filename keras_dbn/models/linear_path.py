@@ -4,20 +4,17 @@ On real values, a fixed projection onto the principal components runs beside the
 With its first kernel at zero the network adds nothing, so that is what fine-tuning must beat, and can go on from.
 """
 
-import logging
 import math
 
 import numpy as np
 from keras import ops
 
 from keras_dbn.backend import to_numpy
-from keras_dbn.core import inference
-from keras_dbn.core.network import Network
+from keras_dbn.core import Network, inference
 from keras_dbn.couplings import Dense
-from keras_dbn.data.pca import principal_axes
-from keras_dbn.data.rows import Rows
-from keras_dbn.data.stats import DataStats
-from keras_dbn.training.schedule import Watch
+from keras_dbn.data import DataStats, Rows, principal_axes
+from keras_dbn.settings import log
+from keras_dbn.training import Watch
 
 _COMPARED_ROWS = 2000
 _AWAKE = 0.1
@@ -26,12 +23,12 @@ _AWAKE = 0.1
 class PcaFloor(Watch):
     """Compares an autoencoder with PCA of the rows that `stats` has sampled, and makes it PCA if that is better."""
 
-    def __init__(self, network: Network, stats: DataStats) -> None:
-        self._network, self._stats, self._first = network, stats, network.levels[0]
+    may_replace = True
 
-    def start(self) -> None:
-        """Before a search. Without held-out rows to stop it, a network that starts from PCA overfits."""
-        if isinstance(self._first.coupling, Dense):  # filters, which few weights make up, do better as they are
+    def __init__(self, network: Network, stats: DataStats, is_searched: bool) -> None:
+        self._network, self._stats, self._first = network, stats, network.levels[0]
+        # Without held-out rows to stop it, a network that starts from PCA overfits. Filters do better as they are.
+        if is_searched and isinstance(self._first.coupling, Dense):
             self.finish()
 
     def finish(self) -> None:
@@ -42,9 +39,8 @@ class PcaFloor(Watch):
         """Returns whether the model has become PCA. On `held_out` rows, it must lead by a standard error not to."""
         stats, first, code_width = self._stats, self._first, math.prod(self._network.code_shape)
         rows = stats.typical()
-        gappy = (
-            held_out.table.x if held_out and held_out.table else stats.typical(min(len(rows) // 5 + 1, _COMPARED_ROWS))
-        )
+        table = held_out and held_out.table
+        gappy = table.x if table else stats.typical(min(len(rows) // 5 + 1, _COMPARED_ROWS))
         x, is_bounded = np.where(np.isnan(gappy), stats.mean.astype(gappy.dtype), gappy), first.input_units().bounds
         if is_bounded:
             values = {"offset": stats.mean, "scale": stats.pooled_std, "log_std": 0 * stats.mean}
@@ -61,8 +57,7 @@ class PcaFloor(Watch):
         if lead.mean() >= bool(held_out) * lead.std() / math.sqrt(len(x)):
             return False
         if is_bounded:
-            message = "`%s` did not beat PCA, so it is PCA, with Gaussian units."
-            logging.getLogger("keras_dbn").warning(message, self._network.name)
+            log.warning("`%s` did not beat PCA, so it is PCA, with Gaussian units.", self._network.name)
         self._become(values, *principal_axes(rows / scale, code_width))
         return True
 
@@ -70,7 +65,7 @@ class PcaFloor(Watch):
         """Sets the linear path to these principal axes of the standardised data, and silences the network."""
         first, variables, noise_level = self._first, self._first.variables, np.exp(values["log_std"])
         stds = np.maximum(stds, 0.01 * stds.max() or 1)
-        first.assign(values | ({"is_real": np.ones(1)} if first.visible.has_parameter("is_real") else {}))
+        first.assign(values, is_real=True)
         variables["linear_encoder"].assign(noise_level[:, None] * axes / stds)
         variables["linear_decoder"].assign(axes * stds / noise_level[:, None])
         for kernel in (weight for name, weight in first.learned.items() if name.endswith("kernel")):

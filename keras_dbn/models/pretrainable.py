@@ -44,11 +44,9 @@ class Pretrainable(Level, Model):
         return super().get_config() | level_config(self) | own
 
     def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        self._save_weights_to(store)
+        Level.save_own_variables(self, store)
+        Model.save_own_variables(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        if len(store.keys()):
-            self._require_built()
-            self._load_weights_from(store)
-        super().load_own_variables(store)
+        Level.load_own_variables(self, store)
+        Model.load_own_variables(self, store)

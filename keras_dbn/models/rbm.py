@@ -1,6 +1,5 @@
 """The restricted Boltzmann machine."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,8 @@ from keras_dbn.couplings import Dense
 from keras_dbn.models.generative import Generative
 from keras_dbn.models.pretrainable import Pretrainable
 from keras_dbn.planning import units as unit_plans
-from keras_dbn.planning.inputs import ModelSettings
-from keras_dbn.rules.base import Rule
-from keras_dbn.rules.contrastive import Contrastive
-from keras_dbn.rules.masked import MaskedPrediction
-from keras_dbn.sampling import filling
-from keras_dbn.sampling.contacts import coupling_strengths
+from keras_dbn.rules import Contrastive, MaskedPrediction, Rule
+from keras_dbn.sampling import coupling_strengths, filling
 from keras_dbn.settings import Setting
 from keras_dbn.units import Units
 
@@ -100,15 +95,9 @@ class RBMLayer(Pretrainable, Generative):
     def _rule(self) -> Rule:
         if isinstance(self.sampler, samplers.Masked):
             return MaskedPrediction(k=self.sampler.k, **self._rule_settings())
-        return Contrastive(
-            sampler=self.sampler,
-            learn_parameters=self.learn_variance and any(parameter.learned for parameter in self.visible.parameters),
-            draws_input=bool(self._draws_input) and getattr(self.sampler, "sample_visible", True),
-            **self._rule_settings(),
-        )
-
-    def plan_settings(self) -> ModelSettings:
-        return dataclasses.replace(super().plan_settings(), learn_variance=self.learn_variance)
+        learns = self.learn_variance and any(parameter.learned for parameter in self.visible.parameters)
+        draws = bool(self._draws_input) and getattr(self.sampler, "sample_visible", True)
+        return Contrastive(sampler=self.sampler, learn_parameters=learns, draws_input=draws, **self._rule_settings())
 
     def free_energy(self, x: Any) -> Any:
         """F(x) for each row, where p(x) = exp(-F(x)) / Z. Unusual rows score high."""

@@ -9,24 +9,25 @@ from typing import Any
 import keras
 
 from keras_dbn import settings
-from keras_dbn.couplings import Dense
+from keras_dbn.couplings import Coupling, Dense
 from keras_dbn.data import checks
 from keras_dbn.models.level import Level
 
 
-def widths_or_layers(layers: Any) -> list[Any]:
+class Owned(tuple[Level, ...]):
+    """Levels for a model's constructor to use as they are, and not to copy."""
+
+
+def widths_or_layers(layers: object) -> list[Any]:
     """A list of positive integers and distinct layers."""
     listed = list(layers) if isinstance(layers, Iterable) and not isinstance(layers, str) else []
     if not listed:
         raise ValueError(f"`layers` must be a list of widths or layers, such as [500, 30]. Received: {layers!r}")
     for index, layer in enumerate(listed):
-        if not isinstance(layer, Level):
-            try:
-                listed[index] = settings.check_count("width", layer)
-            except ValueError:
-                raise ValueError(
-                    f"`layers[{index}]` must be a positive width, an RBM or a denoising layer. Received: {layer!r}"
-                ) from None
+        if not (isinstance(layer, Level) or settings.passes(settings.check_count, "width", layer)):
+            kinds = "a positive width, an RBM or a denoising layer"
+            raise ValueError(f"`layers[{index}]` must be {kinds}. Received: {layer!r}")
+        listed[index] = layer if isinstance(layer, Level) else int(layer)
     names = [layer.name for layer in listed if isinstance(layer, Level)]
     if len(set(names)) < len(names):
         raise ValueError(f"Each layer must appear once, under a name of its own. Received: {names}")
@@ -39,10 +40,8 @@ def link(layers: Sequence[Level]) -> None:
         lower.place = dataclasses.replace(lower.place, has_above=True)
         upper.stack_on(lower.hidden)
         if lower.variable_dtype != upper.variable_dtype:
-            raise ValueError(
-                f"`{lower.name}` has {lower.variable_dtype} weights but `{upper.name}` has {upper.variable_dtype}. "
-                "Give every layer the same `dtype`."
-            )
+            types = {layer.name: layer.variable_dtype for layer in (lower, upper)}
+            raise ValueError(f"Give every layer the same `dtype`. Received weights of the types {types}")
         takes, gives = upper.input_units.bounds, lower.hidden.bounds
         if takes is not None and (gives is None or gives[0] < takes[0] or gives[1] > takes[1]):
             raise ValueError(
@@ -67,17 +66,13 @@ def check_shapes(layers: Sequence[Level], row_shape: tuple[Any, ...] | None = No
                 checks.check_width(shape, upper.row_shape, upper.name)
             upper.compute_output_shape((None, *shape))
         except ValueError as reason:
-            raise ValueError(
-                f"The layers do not chain: `{lower.name}` gives rows of shape {shape}, but {reason}"
-            ) from None
+            gives = f"`{lower.name}` gives rows of shape {shape}"
+            raise ValueError(f"The layers do not chain: {gives}, but {reason}") from None
 
 
-def build_chain(layers: Sequence[Level], input_shape: tuple[Any, ...]) -> None:
-    check_shapes(layers, tuple(input_shape[1:]))
-    for layer in layers:
-        if not layer.built:
-            layer.build(input_shape)
-        input_shape = (None, *layer.code_shape)
+def coupling_of(level: Level) -> Coupling:
+    """With its number of units and, once the level is built, its row shape."""
+    return level.level_weights().coupling if level.built else level.coupling.sized((), units=level.units)
 
 
 def dtype_policy(listed: Sequence[Any]) -> keras.DTypePolicy:

@@ -1,7 +1,6 @@
 """What kind each column of a frame is, and why."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_dbn.data.columns import MOST_DECIMALS, Column, Kind, known_cells, plain_label
-from keras_dbn.data.schema import Schema, as_pandas
+from keras_dbn.data import MOST_DECIMALS, Column, Kind, Schema, as_pandas, known_cells, plain_label
+from keras_dbn.settings import log
 
 _FEWEST_TO_TELL = 12
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%b %d, %Y")
@@ -38,7 +37,7 @@ def find_schema(given: Any, kinds: Mapping[Any, Kind] | None = None, finds_ids: 
         )
     if left_out := [one.name for one in columns if one.kind == "ignored" and str(one.name) not in kinds]:
         message = "The columns %s are empty, identifiers or free text, and are left out."
-        logging.getLogger("keras_dbn").warning(message, left_out)
+        log.warning(message, left_out)
     return schema
 
 

@@ -1,10 +1,10 @@
-"""What a plan is made from, besides the data's statistics: the user's settings, as plain values."""
+"""What a plan is made from, besides the data and the arguments of `fit`: the model, as plain values."""
 
 import dataclasses
 from typing import Literal
 
 from keras_dbn.couplings import Coupling, Dense
-from keras_dbn.rules.base import Rule
+from keras_dbn.rules import Rule
 from keras_dbn.samplers import Masked, Sampler
 from keras_dbn.units import Units
 
@@ -40,9 +40,7 @@ class ModelSettings:
     is_trained: bool
     is_frozen: bool
     own_optimizer: str | None
-    """The name of the optimizer, unless it is the default one."""
-    own_rate: float | None
-    """The peak rate of the default optimizer, if that has been set."""
+    """The optimizer in words, if the user has chosen it or its rate."""
     sampler: Sampler | Masked | None = None
     learn_variance: bool = False
     may_become_pca: bool = False
@@ -51,18 +49,3 @@ class ModelSettings:
     @property
     def is_dense(self) -> bool:
         return isinstance(self.couplings[0], Dense)
-
-
-@dataclasses.dataclass(frozen=True)
-class FitSettings:
-    """The arguments of one `fit`."""
-
-    epochs: int | str
-    batch_size: int | None = None
-    steps_per_epoch: int | None = None
-    initial_epoch: int = 0
-    validation: str | None = None
-    """The argument that gave validation rows, if any did."""
-    max_epochs: int | None = None
-    max_steps_per_epoch: int | None = None
-    """This and `max_epochs` are the limits in `keras.config`."""

@@ -5,7 +5,8 @@ import textwrap
 from typing import Any, Self
 
 GIVEN = "as given"
-_WIDTH, _MOST_NAMES = 120, 200
+# In characters.
+_WIDTH, _MOST_NAMES = 120, 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +42,17 @@ class Plan:
         found = [("data", f"{self.num_rows:,} rows of shape {self.row_shape}")]
         found += [(name.replace("_", " "), str(one)) for name, one in vars(self).items() if isinstance(one, Choice)]
         for choice in dict.fromkeys(self.columns.values()):
-            names = [repr(name) for name, own in self.columns.items() if own == choice]
-            more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
-            found.append(("columns", f"{', '.join(names[:_MOST_NAMES])}{more} as {choice}"))
-        return [
-            textwrap.fill(text, _WIDTH, initial_indent=f"  {name:12}", subsequent_indent=" " * 14)
-            for name, text in found
-        ]
+            names = ", ".join(repr(name) for name, own in self.columns.items() if own == choice)
+            found.append(("columns", f"{textwrap.shorten(names, _MOST_NAMES)} as {choice}"))
+        return [textwrap.fill(f"  {name:12}{text}", _WIDTH, subsequent_indent=" " * 14) for name, text in found]
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
+
+    def after(self, earlier: "Plan") -> "Plan":
+        """This plan of a model that an `earlier` one has set up, with that one's reasons for what it settled."""
+        rule = earlier.rule if earlier.rule.value == self.rule.value else self.rule
+        return dataclasses.replace(self, units=earlier.units, rule=rule)
 
     def get_config(self) -> dict[str, Any]:
         config = dataclasses.asdict(self)
@@ -60,4 +62,5 @@ class Plan:
     def from_config(cls, config: dict[str, Any]) -> Self:
         choices = {name: Choice(**value) for name, value in config.items() if isinstance(value, dict)}
         columns = {name: Choice(**value) for name, value in config["columns"]}
-        return cls(**config | choices | {"row_shape": tuple(config["row_shape"]), "columns": columns})
+        config = config | choices | {"row_shape": tuple(config["row_shape"]), "columns": columns}
+        return cls(**config)

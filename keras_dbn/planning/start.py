@@ -4,10 +4,8 @@ import math
 
 from keras_dbn.backend import Tensor
 from keras_dbn.couplings import Coupling
-from keras_dbn.data.adapter import Adapter
-from keras_dbn.data.stats import DataStats
-from keras_dbn.rules.base import Rule
-from keras_dbn.rules.masked import MaskedPrediction
+from keras_dbn.data import Adapter, DataStats
+from keras_dbn.rules import MaskedPrediction, Rule
 from keras_dbn.units import Bernoulli, Units
 
 _SMALL_STDDEV, _MASKED_STDDEV = 0.01, 0.05

@@ -1,12 +1,11 @@
 """Which units model the input, and why. Each `choose_` function returns its choice with the reason."""
 
+from typing import Any
+
 import numpy as np
 
 from keras_dbn.couplings import Coupling, Dense
-from keras_dbn.data import outliers
-from keras_dbn.data.adapter import Adapter
-from keras_dbn.data.schema import Schema
-from keras_dbn.data.stats import DataStats
+from keras_dbn.data import Adapter, DataStats, Schema, outliers
 from keras_dbn.planning.inputs import Family, ModelSettings
 from keras_dbn.planning.record import GIVEN
 from keras_dbn.samplers import CD, Adaptive, Masked
@@ -29,22 +28,19 @@ def choose_units(stats: DataStats, adapter: Adapter, model: ModelSettings) -> tu
     is_open = visible == Auto() and model.own_units is None
     if model.own_units is not None and not model.is_new:
         return model.own_units, "the model has them already"
-    if visible == Table():
-        return Table.of(stats, schema, adapter.origin), GIVEN
     if isinstance(visible, Table):
-        return visible, GIVEN
+        return visible if visible.columns else Table.of(stats, adapter), GIVEN
     two_state = _two_state(stats) if visible == Auto() else None
     if is_open and schema and not schema.is_plain:
-        return Table.of(stats, schema, adapter.origin), "the frame has columns that are not numbers"
+        return Table.of(stats, adapter), "the frame has columns that are not numbers"
     if is_open and schema and prefers_table(model) and len(schema.used) <= _MOST_NUMBER_COLUMNS and not two_state:
-        return Table.of(stats, schema, adapter.origin), f"a frame of up to {_MOST_NUMBER_COLUMNS} columns of numbers"
+        return Table.of(stats, adapter), f"a frame of up to {_MOST_NUMBER_COLUMNS} columns of numbers"
     if adapter.origin is not None:
         return Distant(), "some features lie so far from zero that float32 would round their differences away"
     if visible != Auto():
         initial = {parameter.name: np.full(1, parameter.initial) for parameter in visible.parameters}
-        return model.own_units or visible.settled(
-            initial.__getitem__
-        ), "to suit the layer below" if model.place.below else GIVEN
+        reason = "to suit the layer below" if model.place.below else GIVEN
+        return model.own_units or visible.settled(initial.__getitem__), reason
     if is_open and _may_only_predict(model) and (found := _wide_and_sparse(stats, bool(two_state))):
         return found
     if two_state:
@@ -59,6 +55,20 @@ def check_takes_classes(schema: Schema | None, model: ModelSettings) -> None:
         raise ValueError(
             f"The model has {model.own_units or model.visible} units, and some columns are not numbers: "
             f'{[one.name for one in schema.used if not one.is_plain]}. Fit a new model with `visible="auto"`.'
+        )
+
+
+def check_within_learned_range(stats: DataStats, adapter: Adapter, model: ModelSettings) -> None:
+    """Raises if more values than chance explains lie where units that earlier data has set up cannot follow."""
+    if (learned := (model.own_units or model.visible).learned_range()) is None:
+        return
+    (low, high, chance), x = learned, stats.sample.x if stats.sample.y is None else stats.sample.y
+    outside, expected = ((x < low) | (x > high)).sum(axis=0), chance * (~np.isnan(x)).sum(axis=0)
+    total, expected = (outside, expected) if np.ndim(chance) else (outside.sum(), expected.sum())  # one range for all
+    if (features := np.flatnonzero((total > expected + 4 * np.sqrt(expected) + 1) & (outside > 0))).size:
+        raise ValueError(
+            "The model keeps the ranges that it found in its first `fit`, and many values of the columns "
+            f"{adapter.names(features)} lie outside them. Fit a new model on all the data."
         )
 
 
@@ -97,8 +107,8 @@ def takes_origin(model: ModelSettings) -> bool:
 
 def _may_only_predict(model: ModelSettings) -> bool:
     """Whether the units may be of a type that cannot draw rows. A sampler that the user set must draw them."""
-    is_free = model.place.is_width or model.sampler == Adaptive() or isinstance(model.sampler, Masked)
-    return model.is_dense and (model.sampler is None or is_free) and model.family != "deep machine"
+    is_free = model.place.is_width or model.sampler in (None, Adaptive()) or isinstance(model.sampler, Masked)
+    return model.is_dense and is_free and model.family != "deep machine"
 
 
 def is_mostly_unknown(stats: DataStats) -> bool:
@@ -111,7 +121,8 @@ def _wide_and_sparse(stats: DataStats, is_two_state: bool) -> tuple[Units, str] 
         return None
     if is_mostly_unknown(stats):
         return (Ratings(), "wide rows, mostly unknown, on one scale") if _are_on_one_scale(stats) else None
-    if not is_two_state and stats.low >= 0 and stats.nonzero.mean() <= 0.2 and _are_word_counts(stats.sample.x):
+    is_sparse = stats.low >= 0 and stats.nonzero.mean() <= 0.2
+    if is_sparse and not is_two_state and _are_word_counts(np.nan_to_num(stats.sample.x)):
         return Counts(), "wide rows of mostly zero counts, whose totals vary as the lengths of documents do"
     return None
 
@@ -126,17 +137,13 @@ def _are_on_one_scale(stats: DataStats) -> bool:
 
 def _are_word_counts(x: np.ndarray) -> bool:
     """Tells them from dummy columns beside a measurement, bits with a few slips, and sparse codes such as 0, 1, 2."""
-    x = np.nan_to_num(x)
-    stored, ones, twos = (x > 0).sum(axis=0), (x == 1).sum(axis=0), (x == 2).sum(axis=0)
-    repeats = (ones > 0) & (twos > 0)
-    return bool(
-        not (x % 1).any()
-        and ones.sum() > 0.3 * stored.sum()
-        and repeats.sum() >= _FEWEST_REPEATED_WORDS
-        and stored[repeats].sum() > stored.sum() / 2
-        and not ((stored > len(x) / 2) & (ones == 0)).any()  # a column that is never small is a measurement
-        and x.sum(axis=1).var() > 2 * x.var(axis=0).sum()  # a long document has more of every word
-    )
+    stored, ones = (x > 0).sum(axis=0), (x == 1).sum(axis=0)
+    repeats = (ones > 0) & (x == 2).any(axis=0)
+    are_small = not (x % 1).any() and ones.sum() > 0.3 * stored.sum()
+    many_repeat = repeats.sum() >= _FEWEST_REPEATED_WORDS and stored[repeats].sum() > stored.sum() / 2
+    has_measurement = ((stored > len(x) / 2) & (ones == 0)).any()
+    lengths_vary = x.sum(axis=1).var() > 2 * x.var(axis=0).sum()  # a long document has more of every word
+    return bool(are_small and many_repeat and lengths_vary and not has_measurement)
 
 
 def shares_scale(stats: DataStats, units: Units, model: ModelSettings) -> bool:
@@ -179,9 +186,9 @@ def above(below: Units, visible: Units, family: Family) -> Units:
     return below if below == Bernoulli() else visible
 
 
-def for_width(below: Units | None, visible: object, is_top: bool) -> tuple[object, Units]:
-    """The visible and hidden units that a bare width stands for."""
-    return visible if below is None else above(below, Auto(), "rbm"), Gaussian() if is_top else Bernoulli()
+def for_width(below: Any, index: int, depth: int) -> tuple[Any, Units]:
+    """The visible and hidden units of a bare width. `below` is the input's type, or the hidden units under it."""
+    return above(below, Auto(), "rbm") if index else below, Gaussian() if index == depth - 1 else Bernoulli()
 
 
 def is_linear(hidden: Units, coupling: Coupling) -> bool:

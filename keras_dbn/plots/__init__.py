@@ -8,15 +8,5 @@ from keras_dbn.plots.arrays import codes, curves, decoded_grid, grid, panels, re
 from keras_dbn.plots.sequences import letters, statistics
 from keras_dbn.plots.tables import columns, responses
 
-__all__ = [
-    "codes",
-    "columns",
-    "curves",
-    "decoded_grid",
-    "grid",
-    "letters",
-    "panels",
-    "reconstructions",
-    "responses",
-    "statistics",
-]
+__all__ = ["codes", "curves", "decoded_grid", "grid", "panels", "reconstructions"]
+__all__ += ["columns", "letters", "responses", "statistics"]

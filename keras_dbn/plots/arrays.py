@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib
 import numpy as np
 from keras import ops
+from matplotlib.figure import Figure
 
 from keras_dbn import settings
 from keras_dbn.backend import to_numpy
-from keras_dbn.data import checks
-from keras_dbn.data.pca import principal_axes
-from keras_dbn.models.base import Model
+from keras_dbn.data import checks, principal_axes
+from keras_dbn.models import Model
 from keras_dbn.plots.figure import literal_text, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_TILES = 4096
 _MOST_LEGEND_ENTRIES = 20
@@ -84,7 +82,7 @@ def panels(
     signed: bool | None = None,
     labels: Iterable[Any] | None = None,
     title: str | None = None,
-) -> "Figure":
+) -> Figure:
     """Grids side by side, one for each heading in `groups`.
 
     Args:
@@ -107,13 +105,13 @@ def panels(
     return figure
 
 
-def grid(x: Any, **options: Any) -> "Figure":
+def grid(x: Any, **options: Any) -> Figure:
     """Filters or samples, one tile for each row of `x`. Takes the options of `panels`."""
     return panels({"": x}, **options)
 
 
 @literal_text
-def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None = None) -> "Figure":
+def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None = None) -> Figure:
     """The first `count` rows of `x` above their reconstructions: an array, or several by name."""
     named = {"Data": x, **(rebuilt if isinstance(rebuilt, Mapping) else {"Reconstruction": rebuilt})}
     data = _rows(checks.as_array(x)[:count])
@@ -131,7 +129,7 @@ def reconstructions(x: Any, rebuilt: Any, *, count: int = 12, title: str | None 
     return figure
 
 
-def _reconstructed_profiles(lines: np.ndarray, names: list[str], title: str | None) -> "Figure":
+def _reconstructed_profiles(lines: np.ndarray, names: list[str], title: str | None) -> Figure:
     spread = lines[0].std(axis=0)
     lines = ((lines - lines[0].mean(axis=0)) / np.where(spread > 0, spread, 1))[:, :6]
     figure = new_figure(8, 1.2 * lines.shape[1] + 1, title)
@@ -145,10 +143,8 @@ def _reconstructed_profiles(lines: np.ndarray, names: list[str], title: str | No
 
 
 @literal_text
-def codes(points: Any, labels: Any = None, *, title: str | None = None) -> "Figure":
+def codes(points: Any, labels: Any = None, *, title: str | None = None) -> Figure:
     """A scatter plot of codes, or several by name. Codes wider than two show their two principal components."""
-    import matplotlib
-
     named = points if isinstance(points, Mapping) else {"": points}
     figure = new_figure(5 * len(named) + 0.8, 5, title)
     labels = to_numpy(labels) if ops.is_tensor(labels) else labels
@@ -179,7 +175,7 @@ def _plane(code: np.ndarray) -> tuple[np.ndarray, tuple[str, str]]:
     return plane, (f"first component of {code.shape[1]} codes", "second component")
 
 
-def decoded_grid(model: Model, points: Any, *, size: int = 15, title: str | None = None) -> "Figure":
+def decoded_grid(model: Model, points: Any, *, size: int = 15, title: str | None = None) -> Figure:
     """What `model.decode` makes of a grid over the quantiles of the 2-D codes `points`, laid out as in `codes`."""
     points = np.asarray(checks.as_array(points, "points"))
     if points.ndim != 2 or points.shape[1] != 2:
@@ -189,14 +185,12 @@ def decoded_grid(model: Model, points: Any, *, size: int = 15, title: str | None
 
 
 @literal_text
-def curves(histories: Any, metric: str = "loss", *, title: str | None = None) -> "Figure":
+def curves(histories: Any, metric: str = "loss", *, title: str | None = None) -> Figure:
     """A metric by epoch, with its validation curve. Takes what `fit` returns, or several histories by name."""
     histories = getattr(histories, "history", histories)
     nested = all(isinstance(getattr(value, "history", value), Mapping) for value in histories.values())
-    named = {
-        name: getattr(value, "history", value) for name, value in (histories if nested else {"": histories}).items()
-    }
-    named = {name: history for name, history in named.items() if history}
+    histories = histories if nested else {"": histories}
+    named = {name: found for name, value in histories.items() if (found := getattr(value, "history", value))}
     if not named or any(metric not in history for history in named.values()):
         logged = sorted({key for history in named.values() for key in history})
         raise ValueError(f"`metric` must be one that was logged: {logged}. Received: metric={metric!r}")

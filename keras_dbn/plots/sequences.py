@@ -1,15 +1,13 @@
 """Pictures of aligned sequences."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
-from keras_dbn.planning.columns import find_schema
+from keras_dbn.planning import find_schema
 from keras_dbn.plots.figure import literal_text, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_STATES, _MOST_POINTS, _MOST_LOGOS = 10_000, 200_000, 16
 _FAMILIES = {"KRH": "C0", "DE": "C3", "STNQ": "C2", "C": "C8", "GP": "C1", "FWY": "C4", "-": "C7"}
@@ -31,7 +29,7 @@ def site_statistics(frame: Any, like: Any, weights: Any = None) -> tuple[np.ndar
 
 
 @literal_text
-def statistics(real: Any, synthetic: Any, *, sample_weight: Any = None, title: str | None = None) -> "Figure":
+def statistics(real: Any, synthetic: Any, *, sample_weight: Any = None, title: str | None = None) -> Figure:
     """One- and two-site statistics of a frame of samples against those of the data. `sample_weight` is the data's."""
     figure, names = new_figure(9, 4.5, title), ("Frequencies at one site", "Covariances between two sites")
     both = zip(site_statistics(real, real, sample_weight), site_statistics(synthetic, real), strict=True)
@@ -44,7 +42,7 @@ def statistics(real: Any, synthetic: Any, *, sample_weight: Any = None, title: s
 
 
 @literal_text
-def letters(effects: pd.DataFrame, *, title: str | None = None) -> "Figure":
+def letters(effects: pd.DataFrame, *, title: str | None = None) -> Figure:
     """Each unit of `FeatureVisualizer.responses` by its strongest letters. Those above excite it; gaps are grey."""
     from matplotlib.collections import PathCollection
     from matplotlib.textpath import TextPath

@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from keras_dbn import settings
-from keras_dbn.data.columns import Column
-from keras_dbn.data.schema import as_pandas
-from keras_dbn.planning.columns import describe_column
+from keras_dbn.data import Column, as_pandas
+from keras_dbn.planning import describe_column
 from keras_dbn.plots.figure import literal_text, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_PANELS, _MOST_BARS, _BINS = 64, 10, 20
 
@@ -24,7 +21,7 @@ def _short(label: Any, width: int) -> str:
     return text if len(text) <= width else text[: width // 2 - 1] + "…" + text[-(width // 2) :]
 
 
-def _panels(count: int, across: int, size: tuple[float, float], title: str | None) -> tuple["Figure", list[Any]]:
+def _panels(count: int, across: int, size: tuple[float, float], title: str | None) -> tuple[Figure, list[Any]]:
     if not 0 < count <= _MOST_PANELS:
         raise ValueError(f"A figure can show 1 to {_MOST_PANELS} panels. Received: {count}. Select some columns.")
     across = min(across, count)
@@ -34,7 +31,7 @@ def _panels(count: int, across: int, size: tuple[float, float], title: str | Non
 
 
 @literal_text
-def responses(effects: pd.DataFrame, *, count: int = 8, title: str | None = None) -> "Figure":
+def responses(effects: pd.DataFrame, *, count: int = 8, title: str | None = None) -> Figure:
     """For each unit of `FeatureVisualizer.responses`, the `count` values that move it most."""
     settings.check_count("count", count)
     figure, panels = _panels(effects.shape[1], 3, (4.4, 0.2 * count + 0.6), title)
@@ -51,7 +48,7 @@ def responses(effects: pd.DataFrame, *, count: int = 8, title: str | None = None
 
 
 @literal_text
-def columns(real: Any, synthetic: Any = None, *, title: str | None = None) -> "Figure":
+def columns(real: Any, synthetic: Any = None, *, title: str | None = None) -> Figure:
     """Each column's distribution in a real and a synthetic frame, or in several frames by name."""
     named = real if isinstance(real, Mapping) else {"Real": real, "Synthetic": synthetic}
     frames = {name: as_pandas(frame) for name, frame in named.items() if frame is not None}
@@ -84,9 +81,8 @@ def _bars(axes: Any, column: Column, values: list[np.ndarray]) -> None:
 def _histograms(axes: Any, column: Column, values: list[np.ndarray]) -> None:
     low, high = np.quantile(values[0], [0.002, 0.998])
     width = (high - low) / _BINS or 1
-    width = (
-        math.ceil(width / column.step) * column.step if column.step else width
-    )  # or bins hold unequal numbers of steps
+    # Or bins would hold unequal numbers of steps.
+    width = math.ceil(width / column.step) * column.step if column.step else width
     edges = np.arange(low - column.step / 2, high + width, width) if high > low else np.array([low - 0.5, low + 0.5])
     for number, own in enumerate(values):
         shares = np.histogram(own.clip(low, high), edges)[0] / max(1, len(own))

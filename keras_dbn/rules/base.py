@@ -2,21 +2,17 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import Network, Wiring
-from keras_dbn.core.stack import Stack
+from keras_dbn.backend import Noise, Tensor, backend
+from keras_dbn.core import Machine, Network, Stack, Wiring
 from keras_dbn.corruption import Corruption, Masking
-from keras_dbn.data.batch import Batch
-from keras_dbn.data.stats import DataStats
-from keras_dbn.sampling.generators import Generator
+from keras_dbn.data import Batch, DataStats
+from keras_dbn.sampling import Generator
 from keras_dbn.units import Bernoulli, Units
 
 State = dict[str, Tensor]
@@ -38,19 +34,19 @@ class Step(NamedTuple):
     """For each level, by the weight's name."""
     means: Sequence[Sequence[Tensor]]
     """Each level's visible and hidden means, to center the update on."""
-    state: State
-    """The entries that have changed."""
-    logs: dict[str, Tensor]
     measure: Callable[[int | None], Measurement]
     """Given a count, measures that many rows from the start of the batch; given None, all of them."""
+    state: Mapping[str, Tensor] = {}
+    """The entries that have changed."""
+    logs: Mapping[str, Tensor] = {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rule(abc.ABC):
     """One way to learn: a function of its fields and arguments alone, which changes no variable."""
 
-    centered: bool
-    corruption: Corruption | None
+    centered: bool = True
+    corruption: Corruption | None = None
     sparsity: float | None = None
     sparsity_cost: float = 1.0
     activity_regularizers: tuple[Any, ...] = ()
@@ -84,17 +80,9 @@ class Rule(abc.ABC):
         """How a model that learns by this rule fills gaps and scores anomalies."""
         return Wiring(visible.filling_steps)
 
-    def generator(self, network: Network, state: State, chains: Tensor) -> Generator:
-        """How such a model draws rows. `chains` is the result of `self.chains`, or None before training."""
+    def generator(self, network: Network, state: State, is_trained: bool) -> Generator:
+        """How such a model draws rows."""
         raise ValueError(f"`{network.name}` only rebuilds its input, and cannot draw rows.")
-
-    def chains(self, state: State) -> Tensor:
-        """The hidden states of the chains that carry over between updates; None if there are none."""
-        return None
-
-    def tempered(self, devices: int) -> "Rule":
-        """The rule to go on with once its chains have been found stuck."""
-        return self
 
     def rows_per_update(self, batch_size: int) -> float:
         """A measure of one update's work: how many rows pass through the stack."""
@@ -143,8 +131,9 @@ class Rule(abc.ABC):
         return ops.divide_no_nan(total, backend.sum_over_replicas(ops.sum(present)))
 
     def _logged_penalty(self, activities: Sequence[Tensor], weight: Tensor) -> Tensor:
-        penalty = self._activity_penalty(activities, weight)
-        return backend.sum_over_replicas(penalty) if any(self.activity_regularizers) else penalty
+        """`_activity_penalty` over all replicas."""
+        is_due = any(self.activity_regularizers)
+        return backend.sum_over_replicas(self._activity_penalty(activities, weight)) if is_due else 0.0
 
 
 def normalized(weight: Tensor) -> Tensor:

@@ -5,17 +5,12 @@ import dataclasses
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.core import parts
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import Network, Wiring
-from keras_dbn.core.stack import Stack
-from keras_dbn.data.batch import Batch
-from keras_dbn.data.stats import DataStats
+from keras_dbn.backend import Noise, Tensor, backend
+from keras_dbn.core import Machine, Network, Stack, Wiring, parts
+from keras_dbn.data import Batch, DataStats
 from keras_dbn.rules.base import Measurement, Rule, State, Step, batch_mean, normalized
-from keras_dbn.samplers import Adaptive, Sampler
-from keras_dbn.sampling.generators import ByChains
+from keras_dbn.samplers import Sampler
+from keras_dbn.sampling import ByChains
 from keras_dbn.units import Units
 
 _MEAN_MOMENTUM = 0.95
@@ -60,15 +55,9 @@ class Contrastive(Rule):
         anomalies = parts.energy_anomalies if hidden.has_energy else parts.error_anomalies
         return Wiring(visible.filling_steps, anomalies, hidden.has_energy)
 
-    def generator(self, network: Network, state: State, chains: Tensor) -> ByChains:
+    def generator(self, network: Network, state: State, is_trained: bool) -> ByChains:
+        chains = self.sampler.positions(state) if is_trained and self.sampler.persistent_chains else None
         return ByChains(network, with_base(network.stack().machine, state), chains, self.sampler)
-
-    def chains(self, state: State) -> Tensor:
-        return self.sampler.positions(state) if self.sampler.persistent_chains else None
-
-    def tempered(self, devices: int) -> Rule:
-        sampler = self.sampler.tempered(devices) if isinstance(self.sampler, Adaptive) else self.sampler
-        return dataclasses.replace(self, sampler=sampler)
 
     def rows_per_update(self, batch_size: int) -> float:
         return batch_size + self.sampler.rows_per_update(batch_size)
@@ -103,41 +92,34 @@ class Contrastive(Rule):
         # Penalties on activity act through the data's hidden fields.
         data_term = -weight[:, None] * (h if self.sparsity is None else h - self._sparsity_gradient(machine, h, weight))
         if any(self.activity_regularizers):
-            data_term += backend.input_gradient(
-                lambda at: self._activity_penalty([machine.hidden.mean(at)], batch.weight), field
-            )
+            penalty = self._activity_penalty
+            data_term += backend.input_gradient(lambda at: penalty([machine.hidden.mean(at)], batch.weight), field)
 
         # Data rows count negatively and model rows positively, so one product gives the difference.
         visible = ops.concatenate([v, phases.model_visible])
         hidden = ops.concatenate([data_term, model_weight[:, None] * model_h])
-        gradients = {
-            "kernel": machine.coupling.gradient(visible, hidden),
-            "visible_bias": ops.matmul(ops.concatenate([-weight, model_weight]), visible),
-            "hidden_bias": ops.sum(hidden, axis=0),
-        }
+        gradients = {"kernel": machine.coupling.gradient(visible, hidden), "hidden_bias": ops.sum(hidden, axis=0)}
+        gradients["visible_bias"] = ops.matmul(ops.concatenate([-weight, model_weight]), visible)
         if self.learn_parameters:
             own = machine.visible.gradients(v, machine.visible_field(h), weight)
             gradients |= {f"visible_{name}": gradient for name, gradient in own.items()}
 
         # Running means, because the batch's own would be correlated with one phase and bias the gradient.
         means = {"visible_mean": v, "hidden_mean": h}
-        advanced = {
-            name: state[name] + (1 - _MEAN_MOMENTUM) * batch_mean(rows - state[name], weight)
-            for name, rows in means.items()
-            if self.centered
-        }
+        moves = {name: batch_mean(rows - state[name], weight) for name, rows in means.items() if self.centered}
+        advanced = {name: state[name] + (1 - _MEAN_MOMENTUM) * move for name, move in moves.items()}
 
         logs = dict(phases.logs)
         if "free_energy_gap" in self.measures:
             model_energy = ops.sum(model_weight * machine.free_energy(phases.model_visible, phases.model_field))
             gap = ops.sum(weight * machine.free_energy(v, field)) - model_energy
             logs["free_energy_gap"] = backend.sum_over_replicas(gap)
-        return Step(
-            *stack.by_level(gradients, [state[name] for name in means]),
-            phases.state | advanced,
-            logs,
-            lambda rows: self._measurement(machine, batch.first(rows), v[:rows], field[:rows]),
-        )
+
+        def measure(rows: int | None) -> Measurement:
+            return self._measurement(machine, batch.first(rows), v[:rows], field[:rows])
+
+        by_level = stack.by_level(gradients, [state[name] for name in means])
+        return Step(*by_level, measure, phases.state | advanced, logs)
 
     def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
         machine = with_base(stack.machine, state)

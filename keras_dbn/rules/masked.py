@@ -6,16 +6,11 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.core import parts
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import Network, Wiring
-from keras_dbn.core.stack import Stack
-from keras_dbn.data.batch import Batch
+from keras_dbn.backend import Noise, Tensor, backend
+from keras_dbn.core import Machine, Network, Stack, Wiring, parts
+from keras_dbn.data import Batch
 from keras_dbn.rules.base import Measurement, Rule, State, Step, batch_mean, normalized
-from keras_dbn.sampling import autoregressive
-from keras_dbn.sampling.generators import ByColumns
+from keras_dbn.sampling import ByColumns, autoregressive
 from keras_dbn.units import Units
 
 # The share of a row that is hidden is a uniform number to this power, so a quarter on average.
@@ -33,15 +28,13 @@ class MaskedPrediction(Rule):
     def check(self, visible: Units, hidden: Units, devices: int) -> None:
         super().check(visible, hidden, devices)
         if self.corruption or self.loss or (set(self.measures) - set(self.optional_measures)):
-            raise ValueError(
-                'Masked prediction takes no `corruption` or `loss`, and logs no free energy. Use `sampler="cd"`.'
-            )
+            raise ValueError('Masked prediction takes no `corruption` or `loss`, and logs no free energy. Use "cd".')
 
     def wiring(self, visible: Units, hidden: Units) -> Wiring:
         anomalies = autoregressive.anomalies_in(self.k) if visible.generates else parts.error_anomalies
         return Wiring(self.k, anomalies, hidden.has_energy and visible.generates)
 
-    def generator(self, network: Network, state: State, chains: Tensor) -> ByColumns:
+    def generator(self, network: Network, state: State, is_trained: bool) -> ByColumns:
         machine = network.stack().machine
         return ByColumns(network, machine._replace(base_bias=machine.visible_bias), None, self.k)
 
@@ -54,31 +47,21 @@ class MaskedPrediction(Rule):
         def objective(weights: list[Tensor]) -> tuple[Tensor, Any]:
             kernel, *biases = weights
             values: Any = tuple(side | {"bias": bias} for side, bias in zip(machine.values, biases, strict=True))
-            measurement, v, field = self._predict(machine._replace(kernel=kernel, values=values), batch, noise)
+            measurement, losses, v, field = self._predict(machine._replace(kernel=kernel, values=values), batch, noise)
             h = machine.hidden.mean(field)
-            total = ops.sum(measurement.values["loss"] * weight) + self._activity_penalty([h], batch.weight)
+            total = ops.sum(losses * weight) + self._activity_penalty([h], batch.weight)
             return total + self._sparsity_penalty(machine, h, field, weight), (measurement, v, h)
 
         weights = {name: getattr(machine, name) for name in ("kernel", "visible_bias", "hidden_bias")}
         gradients, (measurement, v, h) = backend.gradients(objective, list(weights.values()))
-        return Step(
-            [dict(zip(weights, gradients, strict=True))],
-            [[batch_mean(v, weight), batch_mean(h, weight)]],
-            {},
-            {},
-            lambda _: self._with_penalty(measurement, h, batch),
-        )
+        means = [batch_mean(v, weight), batch_mean(h, weight)]
+        return Step([dict(zip(weights, gradients, strict=True))], [means], lambda _: measurement)
 
     def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
-        measurement, _, field = self._predict(stack.levels[0], batch, noise.at(batch.number))
-        return self._with_penalty(measurement, stack.levels[0].hidden.mean(field), batch)
+        return self._predict(stack.levels[0], batch, noise.at(batch.number))[0]
 
-    def _with_penalty(self, measurement: Measurement, h: Tensor, batch: Batch) -> Measurement:
-        loss = measurement.values["loss"] + self._logged_penalty([h], batch.weight)
-        return measurement._replace(values={"loss": loss})
-
-    def _predict(self, machine: Machine, batch: Batch, noise: Noise) -> tuple[Measurement, Tensor, Tensor]:
-        """Hides random cells and predicts them. Returns their loss, and the last step's visible states and field."""
+    def _predict(self, machine: Machine, batch: Batch, noise: Noise) -> tuple[Measurement, Tensor, Tensor, Tensor]:
+        """Hides random cells and predicts them. Also returns each row's loss, and the last step's states and field."""
         units, x = machine.visible, batch.x
         observed = ops.ones_like(x) if batch.observed is None else ops.cast(batch.observed, x.dtype)
         # Small shares teach filling in, and large ones the first steps of drawing a row.
@@ -88,4 +71,5 @@ class MaskedPrediction(Rule):
         surprise = units.surprise(units.target(x), down.fields[0])
         losses = (_SKEW + 1) * ops.sum(hidden * surprise, axis=1)
         output = units.sized(down.output, x)
-        return Measurement(ops.where(hidden > 0, x, output), output, {"loss": losses}), v, up.fields[0]
+        logged = {"loss": losses + self._logged_penalty([up.output], batch.weight)}
+        return Measurement(ops.where(hidden > 0, x, output), output, logged), losses, v, up.fields[0]

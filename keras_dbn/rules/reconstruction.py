@@ -6,11 +6,9 @@ from typing import Any
 
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.stack import Pass, Stack
-from keras_dbn.data.batch import Batch
+from keras_dbn.backend import Noise, Tensor, backend
+from keras_dbn.core import Machine, Pass, Stack
+from keras_dbn.data import Batch
 from keras_dbn.rules.base import Measurement, Rule, State, Step, batch_mean, normalized
 
 
@@ -38,18 +36,14 @@ class Reconstruction(Rule):
         zeros = [ops.zeros((rows, units), v.dtype) for units in widths]
         errors, (up, down, losses) = backend.gradients(objective, zeros)
         gradients = map(_weight_gradients, levels, up.inputs, errors, down.inputs, errors[len(levels) :])
-        return Step(
-            [{name: gradient / scale for name, gradient in level.items()} for level in gradients],
-            [[batch_mean(rows, weight) for rows in taken] for taken in zip(up.inputs, down.inputs, strict=True)],
-            {},
-            {},
-            lambda _: self._measurement(levels, batch, up, down, losses),
-        )
+        unscaled = [{name: gradient / scale for name, gradient in level.items()} for level in gradients]
+        means = [[batch_mean(rows, weight) for rows in taken] for taken in zip(up.inputs, down.inputs, strict=True)]
+        return Step(unscaled, means, lambda _: self._measurement(stack, batch, up, down, losses))
 
     def measure(self, stack: Stack, batch: Batch, state: State, noise: Noise) -> Measurement:
         up = stack.up(_states(stack, batch))
         down = stack.down(up.output)
-        return self._measurement(stack.levels, batch, up, down, self._losses(stack.levels[0], batch, down))
+        return self._measurement(stack, batch, up, down, self._losses(stack.levels[0], batch, down))
 
     def _losses(self, first: Machine, batch: Batch, down: Pass) -> Tensor:
         if self.loss is None:
@@ -57,11 +51,9 @@ class Reconstruction(Rule):
             return ops.sum(first.data_losses(batch.clean, down.fields[0], observed), axis=1)
         return self.loss(*_compared(first, batch, down))
 
-    def _measurement(
-        self, levels: Sequence[Machine], batch: Batch, up: Pass, down: Pass, losses: Tensor
-    ) -> Measurement:
-        penalty = self._logged_penalty(_activities(levels, up, down), batch.weight)
-        return Measurement(*_compared(levels[0], batch, down), {"loss": losses + penalty})
+    def _measurement(self, stack: Stack, batch: Batch, up: Pass, down: Pass, losses: Tensor) -> Measurement:
+        penalty = self._logged_penalty(_activities(stack.levels, up, down), batch.weight)
+        return Measurement(*_compared(stack.levels[0], batch, down), {"loss": losses + penalty})
 
 
 def _states(stack: Stack, batch: Batch) -> Tensor:

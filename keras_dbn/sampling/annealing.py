@@ -3,21 +3,16 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.backend.programs import compiled
-from keras_dbn.core.inference import CHUNK_ROWS, in_chunks
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import Network
-from keras_dbn.core.stack import Stack
-from keras_dbn.data.rows import Rows
+from keras_dbn.backend import Noise, Tensor, backend, compiled
+from keras_dbn.core import CHUNK_ROWS, Machine, Network, Stack, in_chunks
+from keras_dbn.data import Rows
 
 _STEPS_PER_CALL = 500
 _STANDARD_ERRORS = 3
@@ -37,16 +32,14 @@ class LogPartition(NamedTuple):
 
 
 @compiled
-def _anneal(
-    machine: Machine, v: Tensor, first: Tensor, slope: Tensor, count: Tensor, call: Tensor, key: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Moves each chain `count` steps of its `slope` from its `first` β. Returns states and the log-weights gained."""
+def _anneal(machine: Machine, v: Tensor, path: Tensor, count: Tensor, call: Tensor, key: Tensor) -> Tensor:
+    """Moves each chain `count` steps along its `path`: a first β and a slope. Returns states and log-weights gained."""
     noise_at = Noise(key).at(call).by_step()
 
     def step(i: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         v, log_weight = carry
         draws, field = noise_at(i), machine.hidden_field(v)
-        old, new = (ops.clip(first + slope * ops.cast(at, v.dtype), 0, 1) for at in (i, i + 1))
+        old, new = (ops.clip(path[:, :1] + path[:, 1:] * ops.cast(at, v.dtype), 0, 1) for at in (i, i + 1))
         log_weight += machine.free_energy_drop(v, field, old, new)
         return machine.sample_visible(machine.sample_hidden(field, draws, new), draws, new), log_weight
 
@@ -55,10 +48,9 @@ def _anneal(
 
 def _advance(machine: Machine, v: Tensor, rising: np.ndarray, start: int, end: int, steps: int, key: Tensor) -> Tensor:
     """From step `start` to `end` of `steps`. β runs from 0 to 1 for chains that are `rising`, and back for others."""
-    dtype = machine.dtype
     first, slope = np.where(rising, start, steps - start) / steps, np.where(rising, 1, -1) / steps
-    path = (values.astype(dtype)[:, None] for values in (first, slope))
-    v, gained = _anneal(machine, v, *path, backend.trip_count(end - start), np.int32(-1 - start), key)
+    path = np.column_stack([first, slope]).astype(machine.dtype)
+    v, gained = _anneal(machine, v, path, backend.trip_count(end - start), np.int32(-1 - start), key)
     return v, backend.to_numpy(gained)
 
 
@@ -87,10 +79,11 @@ def log_weights(network: Network, rows: Rows, key: np.ndarray, states: bool = Fa
     return in_chunks(lambda x: _log_weight(form, levels, x, np.int32(next(calls)), key)[states], rows, size)
 
 
-def log_partition(
-    machine: Machine, starts: np.ndarray, steps: int, key: np.ndarray, report: Callable[[int], object] = int
-) -> LogPartition:
-    """Forwards from the base model (Salakhutdinov and Murray 2008), and back from `starts` (Burda et al. 2015)."""
+def log_partition(machine: Machine, starts: np.ndarray, steps: int, key: Tensor, report: Any = int) -> LogPartition:
+    """Forwards from the base model (Salakhutdinov and Murray 2008), and back from `starts` (Burda et al. 2015).
+
+    `report` is called with the number of steps done.
+    """
     count, rng = len(starts), np.random.default_rng(key.astype("uint32"))
     fresh, base = _base_states(machine, count, key)
     # Both directions run as one batch.
@@ -124,8 +117,7 @@ def population(machine: Machine, size: int, steps: int, key: np.ndarray) -> Tens
     ends = np.unique(np.linspace(0, steps, _SELECTIONS + 1).astype(int)).tolist()
     for start, end in itertools.pairwise(ends):
         v, gained = _advance(machine, v, np.ones(size, bool), start, end, steps, key)
-        chosen = np.searchsorted(
-            scipy.special.softmax(gained.astype("float64")).cumsum(), (np.arange(size) + rng.random()) / size
-        )
+        edges = scipy.special.softmax(gained.astype("float64")).cumsum()
+        chosen = np.searchsorted(edges, (np.arange(size) + rng.random()) / size)
         v = ops.take(v, rng.permutation(np.minimum(chosen, size - 1)).astype(backend.index), axis=0)
     return v

@@ -5,12 +5,8 @@ import functools
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
-from keras_dbn.backend.programs import compiled
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.parts import Part
-from keras_dbn.core.stack import Stack
+from keras_dbn.backend import Noise, Tensor, backend, compiled
+from keras_dbn.core import Machine, Part, Stack
 
 _MOST_FOLDS = 16
 

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise, next_key
-from keras_dbn.backend.programs import compiled
-from keras_dbn.core.inference import in_chunks
-from keras_dbn.core.machine import Machine
-from keras_dbn.data.rows import Rows
+from keras_dbn.backend import Noise, Tensor, backend, compiled, next_key
+from keras_dbn.core import Machine, in_chunks
+from keras_dbn.data import Rows
 from keras_dbn.samplers import Sampler
 from keras_dbn.sampling import annealing
 
@@ -28,7 +25,7 @@ def is_small(machine: Machine) -> bool:
 
 @compiled
 def from_base_rates(machine: Machine, count: int, key: Tensor) -> Tensor:
-    """Hidden states for visible rows drawn from independent units."""
+    """Hidden states for `count` visible rows drawn from independent units."""
     noise = Noise(key).at(_START)
     return machine.sample_hidden(machine.hidden_field(machine.sample_base(count, noise)), noise)
 

@@ -14,10 +14,8 @@ def coupling_strengths(kernel: np.ndarray, variances: np.ndarray, owners: np.nda
         owners: The column of each visible unit.
     """
     count, factors = owners.max() + 1, kernel * np.sqrt(variances)
-    squares = np.stack(
-        [np.bincount(owners, np.square(factors[owners == one] @ factors.T).sum(axis=0)) for one in range(count)]
-    )
-    strengths = np.sqrt(squares) * (1 - np.eye(count))
+    rows = (np.square(factors[owners == one] @ factors.T).sum(axis=0) for one in range(count))
+    strengths = np.sqrt([np.bincount(owners, row) for row in rows]) * (1 - np.eye(count))
     if not strengths.any() or count < 3:
         return strengths
     means = strengths.sum(axis=0) / (count - 1)

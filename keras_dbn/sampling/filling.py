@@ -8,11 +8,8 @@ import numpy as np
 import pandas as pd
 
 from keras_dbn.backend import noise
-from keras_dbn.core.network import Network
-from keras_dbn.data import checks, outliers
-from keras_dbn.data.rows import Rows
-from keras_dbn.data.schema import Schema, is_frame
-from keras_dbn.data.sources import Reader, with_gaps
+from keras_dbn.core import Network
+from keras_dbn.data import Reader, Rows, Schema, checks, is_frame, outliers, with_gaps
 from keras_dbn.sampling.generators import Generator
 
 _CHUNK_STATES, _CHUNK_ROWS = 2**21, 8192
@@ -45,26 +42,16 @@ def _chunks(network: Network, rows: Rows, copies: int, key: np.ndarray) -> Itera
         yield exact, x, noise.next_key(key, number)
 
 
-def _filled(generator: Generator, rows: Rows, draws: int | None, steps: int, key: np.ndarray, dtype: Any) -> np.ndarray:
-    """The rows with their gaps filled, as (rows, draws or 1, *row_shape)."""
-    filled, adapter = [], generator.network.adapter
-    for exact, x, own in _chunks(generator.network, rows, draws or 1, key):
-        guess = (
-            generator.draws(np.repeat(x, draws, axis=0), steps, own) if draws else generator.best_guess(x, steps, own)
-        )
-        exact = exact.reshape(len(x), 1, *adapter.shape)
-        filled.append(
-            np.where(np.isnan(exact), adapter.restore(guess.reshape(len(x), -1, x.shape[1])), exact).astype(dtype)
-        )
-    return np.concatenate(filled)
-
-
 def impute(generator: Generator, given: Any, observed: Any, rows: Rows, draws: int | None, steps: int, key: Any) -> Any:
     """`given`, which has been read as `rows`, with a best guess or with draws in its gaps."""
-    network = generator.network
+    network, adapter, chunks = generator.network, generator.network.adapter, []
     is_narrow = given is None or str(getattr(given, "dtype", "")).strip("<>'").endswith(_NARROW_TYPES)
-    fits = is_narrow and network.adapter.origin is None
-    filled = _filled(generator, rows, draws, steps, key, network.dtype if fits else "float64")
+    dtype = network.dtype if is_narrow and adapter.origin is None else "float64"
+    for exact, x, own in _chunks(network, rows, draws or 1, key):
+        guess = (generator.draws if draws else generator.best_guess)(np.repeat(x, draws or 1, axis=0), steps, own)
+        exact, guess = exact.reshape(len(x), 1, *adapter.shape), adapter.restore(guess.reshape(len(x), -1, x.shape[1]))
+        chunks.append(np.where(np.isnan(exact), guess, exact).astype(dtype))
+    filled = np.concatenate(chunks)  # (rows, draws, *row_shape)
     if not is_frame(given):
         return filled if draws else filled[:, 0]
     schema = network.schema or Schema.of_numbers(given)
@@ -108,11 +95,9 @@ def class_probabilities(generator: Generator, given: Any, rows: Rows, steps: int
     chunks = [units.probabilities(generator.mean_states(x, steps, own)) for _, x, own in _chunks(network, rows, 1, key)]
     if not schema:
         raise ValueError("`probabilities` needs a model of a table that it got as a frame, which names the classes.")
-    return {
-        column.name: schema.as_given(pd.DataFrame(np.concatenate(parts), columns=list(column.classes)), given)
-        for column, parts in zip(schema.used, zip(*chunks, strict=True), strict=True)
-        if column.classes
-    }
+    found = zip(schema.used, map(np.concatenate, zip(*chunks, strict=True)), strict=True)
+    frames = {column.name: pd.DataFrame(p, columns=list(column.classes)) for column, p in found if column.classes}
+    return {name: schema.as_given(frame, given) for name, frame in frames.items()}
 
 
 def top_items(generator: Generator, rows: Rows, count: int, key: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import itertools
 from typing import Any
 
@@ -10,12 +11,8 @@ from keras import ops
 
 from keras_dbn import samplers
 from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.core import inference
-from keras_dbn.core.inference import in_chunks
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import Network
-from keras_dbn.data.rows import Rows
-from keras_dbn.data.sizes import chunk_size, pad
+from keras_dbn.core import Machine, Network, in_chunks, inference
+from keras_dbn.data import Rows, chunk_size, pad
 from keras_dbn.sampling import annealing, autoregressive, chains
 
 # One chain tends to stay with its first guess, so a mean needs several.
@@ -63,15 +60,14 @@ class Generator(abc.ABC):
 class ByChains(Generator):
     """Gibbs sampling."""
 
-    sampler: samplers.Sampler
-    """The model's own."""
+    own_sampler: samplers.Sampler
 
     def sample(self, count: int, steps: int, sampler: Any, start: Any, mean: bool, key: np.ndarray) -> np.ndarray:
         machine = self.machine
         # In a large model neither annealing nor jumps find the modes, and its training chains are the best start.
         balances = sampler is None and start is None and machine.hidden.has_energy
         balances = balances and (chains.is_small(machine) or self.training_chains is None)
-        sampler = samplers.PCD() if balances else samplers.get(sampler or self.sampler)
+        sampler = samplers.PCD() if balances else samplers.get(sampler or self.own_sampler)
         if not isinstance(sampler, samplers.Sampler):
             raise ValueError(f'`{self.network.name}` draws by chains, and {sampler} has none. Use "pcd" or "pt".')
         sampler.check(machine.hidden)
@@ -122,7 +118,7 @@ def quick_log_likelihood(generator: Generator, x: np.ndarray, weight: np.ndarray
 
 @dataclasses.dataclass(frozen=True)
 class ByColumns(Generator):
-    """Mean-field predictions of one column after another, which is what masked prediction trains. It needs no `steps`."""
+    """Mean-field predictions of one column after another, in `k` steps each. It has no use for `steps`."""
 
     k: int
 
@@ -157,7 +153,7 @@ class ByColumns(Generator):
 
     def log_probabilities(self, rows: Rows, key: np.ndarray) -> np.ndarray:
         """The log-probability of each row's known cells, taken in a random order of its own."""
-        machine, rng = self.machine, np.random.default_rng(key.astype("uint32"))
-        return in_chunks(
-            lambda x: autoregressive.log_probability(machine, self.k, x, *self._turns(~np.isnan(x), rng)), rows
-        )
+        rng = np.random.default_rng(key.astype("uint32"))
+
+        of_turns = functools.partial(autoregressive.log_probability, self.machine, self.k)
+        return in_chunks(lambda x: of_turns(x, *self._turns(~np.isnan(x), rng)), rows)

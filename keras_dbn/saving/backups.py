@@ -7,8 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbn.data.rows import Rows
-from keras_dbn.data.stats import stats_of
+from keras_dbn.data import Rows, stats_of
 from keras_dbn.saving import files
 
 _RECORD = "data.npz"
@@ -25,9 +24,8 @@ def claim(callbacks: Sequence[Any], rows: Rows, limit: int | None) -> None:
     if not (backup := find(callbacks)) or not files.is_local(backup.backup_dir):
         return
     folder, stats = Path(backup.backup_dir), stats_of(rows, limit)
-    moments = np.stack([stats.mean, stats.std]) + (
-        0 if rows.adapter.origin is None else [[1], [0]] * rows.adapter.origin
-    )
+    means = stats.mean if rows.adapter.origin is None else stats.mean + rows.adapter.origin
+    moments, scale = np.stack([means, stats.std]), np.where(stats.std > 0, stats.std, stats.pooled_std)
     if not ((folder / _RECORD).exists() and any(folder.rglob("*.h5"))):
         folder.mkdir(parents=True, exist_ok=True)
         with files.staged(folder / _RECORD) as path:
@@ -35,13 +33,9 @@ def claim(callbacks: Sequence[Any], rows: Rows, limit: int | None) -> None:
         return
     with np.load(folder / _RECORD) as saved:
         is_alike = saved["moments"].shape == moments.shape and (rows.count is None or saved["count"] == stats.num_rows)
-        change = (
-            (saved["moments"] - moments) / np.where(stats.std > 0, stats.std, stats.pooled_std) if is_alike else np.inf
-        )
-    if np.sqrt(np.mean(np.square(change))) > (_STREAM_TOLERANCE if rows.count is None else _ARRAY_TOLERANCE):
-        raise ValueError(
-            f"{str(folder)!r} holds the backup of a run on other data. Delete it, or give `BackupAndRestore` another folder."
-        )
+        change = np.sqrt(np.mean(np.square((saved["moments"] - moments) / scale))) if is_alike else np.inf
+    if change > (_STREAM_TOLERANCE if rows.count is None else _ARRAY_TOLERANCE):
+        raise ValueError(f"{str(folder)!r} holds the backup of a run on other data. Delete it, or use another folder.")
 
 
 def release(folder: Path) -> None:

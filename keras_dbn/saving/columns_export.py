@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbn.data.columns import Column
-from keras_dbn.data.schema import Schema
+from keras_dbn.data import Column, Schema
 
 
 def _is_text(column: Column) -> bool:
@@ -18,9 +17,7 @@ def _is_text(column: Column) -> bool:
 def _signature_names(names: list[str]) -> list[str]:
     """TensorFlow's allow only some characters."""
     plain = [re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") for name in names]
-    return [
-        name if name and plain.count(name) == 1 else f"{name or 'column'}_{place}" for place, name in enumerate(plain)
-    ]
+    return [one if one and plain.count(one) == 1 else f"{one or 'column'}_{place}" for place, one in enumerate(plain)]
 
 
 def wrap(source: str, schema: Schema, parts: dict[str, str], target: str | os.PathLike[str]) -> None:
@@ -29,10 +26,8 @@ def wrap(source: str, schema: Schema, parts: dict[str, str], target: str | os.Pa
 
     module, names = tf.Module(), [str(name) for name in schema.names]
     module.rows = tf.saved_model.load(source)
-    labels = [
-        tf.constant([*map(str, one.classes)]) if _is_text(one) else tf.constant(np.array(one.classes, float))
-        for one in schema.used
-    ]
+    lists = [[*map(str, one.classes)] if _is_text(one) else np.array(one.classes, float) for one in schema.used]
+    labels = list(map(tf.constant, lists))
 
     def encoded(column: Column, classes: Any, cells: Any, unseen: float) -> Any:
         if not column.classes:

@@ -14,8 +14,7 @@ FORMAT_VERSION = 3
 def check_version(version: int) -> None:
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"This model was saved in format {version}, and this keras_dbn reads up to format "
-            f"{FORMAT_VERSION}. Upgrade keras_dbn."
+            f"This model is in format {version}, and the latest here is {FORMAT_VERSION}. Upgrade keras_dbn."
         )
 
 

@@ -1,8 +1,7 @@
 """Epochs of bursts, with Keras's callbacks around them."""
 
 import math
-import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -10,40 +9,34 @@ import numpy as np
 
 from keras_dbn import settings
 from keras_dbn.backend import backend
-from keras_dbn.data.rows import Rows
-from keras_dbn.data.sizes import padded_count
+from keras_dbn.data import Rows, padded_count
 from keras_dbn.training.feed import Burst, Feed, FeedSizes
 from keras_dbn.training.optimizer import DecayingAdam
-from keras_dbn.training.schedule import Schedule, Watch
-from keras_dbn.training.trainable import Logs
+from keras_dbn.training.runner import Logs
+from keras_dbn.training.schedule import FitSettings, Schedule
 from keras_dbn.training.trainer import Trainer
 
 _EVALUATION_BATCH = 500
 _STEPS_BETWEEN_LOOKS = 1000
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+_ERRORS = ("reconstruction_error", "val_reconstruction_error")
 # A burst is long enough to hide the cost of a call, and short enough to keep a stream small and a progress bar moving.
 _BURST_VALUES, _BURST_ROWS, _BURST_STEPS = 2**22, 2**18, 1000
 # Up to these numbers of values, every table and every short batch is padded to one size.
 _SMALLEST_TABLE, _SMALLEST_BATCH = 2**20, 2**15
 
 
-def fit(
-    schedule: Schedule,
-    watch: Watch,
-    validation: Feed | None,
-    listed: list[keras.callbacks.Callback],
-    *,
-    verbose: Any,
-    initial_epoch: int,
-    validation_freq: Any,
-) -> None:
-    """Runs the schedule's epochs, with the `listed` callbacks."""
-    trainer, model, length = schedule.trainer, schedule.trainer.model, schedule.length
-    _settle_monitors(listed)
+def fit(schedule: Schedule, validation: Feed | None) -> None:
+    """Runs the schedule's epochs."""
+    trainer, model, length, watch = schedule.trainer, schedule.trainer.model, schedule.length, schedule.watch
+    listed, verbose = list(schedule.fit.callbacks), schedule.fit.verbose
+    for callback in listed:  # Keras knows the direction only of `loss` and of its own metrics
+        if getattr(callback, "monitor", None) in _ERRORS and getattr(callback, "mode", None) == "auto":
+            callback.mode = "min"
     sizes = {"verbose": verbose, "epochs": length.epochs, "steps": length.steps}
     callbacks = keras.callbacks.CallbackList(listed, True, verbose != 0 and not length.budget, model, **sizes)
-    decays = isinstance(model.optimizer, DecayingAdam) and not any(
-        isinstance(callback, keras.callbacks.LearningRateScheduler) for callback in listed
-    )
+    is_scheduled = any(isinstance(callback, keras.callbacks.LearningRateScheduler) for callback in listed)
+    decays = isinstance(model.optimizer, DecayingAdam) and not is_scheduled
 
     def before_burst(done: int, steps: int) -> Any:
         if done // _STEPS_BETWEEN_LOOKS > max(done - schedule.feed.burst_steps, 0) // _STEPS_BETWEEN_LOOKS:
@@ -52,40 +45,35 @@ def fit(
         return scale * trainer.progress.mixing.slowed
 
     # The epoch is saved with the weights, so a callback that restores a backup also moves it.
-    trainer.progress.epoch, model.stop_training = initial_epoch, False
+    trainer.progress.epoch, model.stop_training = schedule.fit.initial_epoch, False
     callbacks.on_train_begin()
     if not any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in listed):
-        trainer.progress.epoch = initial_epoch
+        trainer.progress.epoch = schedule.fit.initial_epoch
     logs: Logs = {}
     while not model.stop_training and schedule.begin(epoch := trainer.progress.epoch):
         callbacks.on_epoch_begin(epoch)
         trainer.progress.epoch = epoch
         logs = _run(trainer, schedule.feed, schedule.bursts(epoch), callbacks, before_burst)
         watch.look()
-        if validation and _is_due(epoch + 1, validation_freq):
+        when = schedule.fit.validation_freq
+        if validation and ((epoch + 1) % when == 0 if np.isscalar(when) else epoch + 1 in when):
             logs |= {f"val_{name}": value for name, value in _test(trainer, validation, callbacks).items()}
         schedule.end(epoch, logs)
         trainer.progress.epoch = epoch + 1
         callbacks.on_epoch_end(epoch, logs)
     if logs:
         model.optimizer.finalize_variable_values(model.network.learned)
-    schedule.finish(watch)
+    schedule.finish()
     callbacks.on_train_end(logs)
 
 
-def evaluate(
-    trainer: Trainer,
-    rows: Rows,
-    batch_size: int | None = None,
-    steps: int | None = None,
-    verbose: Any = 0,
-    callbacks: Any = None,
-) -> Logs:
+def evaluate(trainer: Trainer, rows: Rows, fit: FitSettings | None = None) -> Logs:
+    """The measures over these rows. `fit` gives any batch size, number of steps, verbosity and callbacks."""
+    fit = fit or FitSettings(None, 1)
     trainer.runner()
-    listeners = keras.callbacks.CallbackList(
-        callbacks, False, verbose != 0, trainer.model, verbose=verbose, epochs=1, steps=steps
-    )
-    return _test(trainer, evaluation_feed(trainer, rows, batch_size, steps), listeners)
+    sizes = {"verbose": fit.verbose, "epochs": 1, "steps": fit.steps_per_epoch}
+    callbacks = keras.callbacks.CallbackList(fit.callbacks, False, fit.verbose != 0, trainer.model, **sizes)
+    return _test(trainer, evaluation_feed(trainer, rows, fit.batch_size, fit.steps_per_epoch), callbacks)
 
 
 def train_on_batch(trainer: Trainer, rows: Rows) -> Logs:
@@ -97,10 +85,8 @@ def train_on_batch(trainer: Trainer, rows: Rows) -> Logs:
     return _in_order(trainer, runner.run(True, rows.has_gaps, burst), ())
 
 
-def _run(
-    trainer: Trainer, feed: Feed, bursts: Iterable[Burst], callbacks: Any, before_burst: Callable[..., Any] | None
-) -> Logs:
-    """One epoch of testing or, given a function that returns each burst's scales of the learning rate, of training."""
+def _run(trainer: Trainer, feed: Feed, bursts: Iterable[Burst], callbacks: Any, before_burst: Any = None) -> Logs:
+    """One epoch of testing or, given a function that returns each burst's `lr_scale`, of training."""
     training, stage = bool(before_burst), "train" if before_burst else "test"
     runner, rule = trainer.runner(), trainer.rule
     left_out = () if training else rule.training_measures
@@ -126,7 +112,7 @@ def _in_order(trainer: Trainer, logs: Logs, left_out: tuple[str, ...]) -> Logs:
 
 def _test(trainer: Trainer, feed: Feed, callbacks: Any) -> Logs:
     callbacks.on_test_begin()
-    logs = _run(trainer, feed, feed.one_pass(None), callbacks, None)
+    logs = _run(trainer, feed, feed.one_pass(None), callbacks)
     callbacks.on_test_end(logs)
     return logs
 
@@ -136,10 +122,9 @@ def _pads(trainer: Trainer) -> bool:
     return backend.compiles_by_default and not trainer.model.run_eagerly
 
 
-def feed_for(
-    trainer: Trainer, rows: Rows, batch_size: int, count: int | None, steps: int | None, callbacks: Sequence[Any]
-) -> Feed:
-    """A feed for epochs of `steps` batches, whose shapes do not depend on the exact `count` of rows, if that is known."""
+def feed_for(trainer: Trainer, rows: Rows, fit: FitSettings, count: int | None) -> Feed:
+    """A feed whose shapes do not depend on the exact `count` of rows, which for a stream may be unknown."""
+    batch_size, steps, callbacks = fit.batch_size or 1, fit.steps_per_epoch, fit.callbacks
     width, batch = math.prod(rows.shape), min(batch_size, count or batch_size)
     padded = min(batch_size, padded_count(batch, trainer.model.network.row_values, _SMALLEST_BATCH))
     if (burst_steps := trainer.options["steps_per_execution"]) == "auto":
@@ -158,9 +143,9 @@ def evaluation_feed(trainer: Trainer, rows: Rows, batch_size: int | None, steps:
     batch_size = settings.check_count("batch_size", batch_size or rows.batch_size or default)
     if steps is not None:
         rows = rows.first(steps * batch_size)
-    if rows.count is None:
-        return feed_for(trainer, rows.in_order(), batch_size, None, steps, [])
-    return feed_for(trainer, rows, batch_size, rows.count, math.ceil(rows.count / batch_size), [])
+    rows = rows.in_order() if rows.count is None else rows
+    steps = math.ceil(rows.count / batch_size) if rows.count else steps
+    return feed_for(trainer, rows, FitSettings(batch_size, 1, steps), rows.count)
 
 
 def _watches_batches(callback: keras.callbacks.Callback) -> bool:
@@ -168,19 +153,5 @@ def _watches_batches(callback: keras.callbacks.Callback) -> bool:
         return False
     if "epoch" in (getattr(callback, "save_freq", None), getattr(callback, "update_freq", None)):
         return False
-    return any(
-        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
-        for hook in ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
-    )
-
-
-def _settle_monitors(callbacks: list[Any]) -> None:
-    """Keras knows the direction only of `loss` and of its own metrics."""
-    for callback in callbacks:
-        monitored = getattr(callback, "monitor", None)
-        if monitored in ("reconstruction_error", "val_reconstruction_error") and getattr(callback, "mode", 0) == "auto":
-            callback.mode = "min"
-
-
-def _is_due(epoch: int, frequency: Any) -> bool:
-    return epoch % frequency == 0 if isinstance(frequency, numbers.Integral) else epoch in frequency
+    own = {hook: getattr(getattr(callback, hook), "__func__", None) for hook in _BATCH_HOOKS}
+    return any(function is not getattr(keras.callbacks.Callback, hook) for hook, function in own.items())

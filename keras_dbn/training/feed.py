@@ -10,8 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Replicas, Tensor, backend
-from keras_dbn.data.rows import Chunk, Rows, rechunk, selections, shuffled
-from keras_dbn.data.sizes import pad
+from keras_dbn.data import Chunk, Rows, pad, rechunk, selections, shuffled
 
 Shuffler = Callable[[int], np.random.Generator | None]
 
@@ -46,9 +45,8 @@ class Feed:
         self.rows, self.batch_size, self._sizes, self._replicas = rows, sizes.batch, sizes, replicas
         self.burst_steps = 1 if replicas.run_apart else sizes.burst_steps
         self._size = sizes.batch * self.burst_steps
-        self._table = (
-            self._padded(rows.table).map(ops.convert_to_tensor) if rows.table and not replicas.run_apart else None
-        )
+        table = None if replicas.run_apart else rows.table
+        self._table = table and self._padded(table).map(ops.convert_to_tensor)
         self._batches: Iterator[Chunk] | None = None
 
     def _padded(self, table: Chunk) -> Chunk:

@@ -5,13 +5,10 @@ import warnings
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.backend.programs import compiled
-from keras_dbn.core.machine import Machine
-from keras_dbn.data.sizes import pad
-from keras_dbn.data.stats import DataStats
-from keras_dbn.rules.contrastive import Contrastive
-from keras_dbn.sampling.chains import is_small
+from keras_dbn.backend import Tensor, backend, compiled, noise
+from keras_dbn.core import Machine
+from keras_dbn.data import DataStats, pad
+from keras_dbn.sampling import is_small
 from keras_dbn.training.schedule import Watch
 from keras_dbn.training.trainer import Trainer
 
@@ -70,19 +67,15 @@ class MixingWatch(Watch):
             found.slowed = max(found.slowed / 2, _SLOWEST)
         if can_temper and (self._collapsed or memory > _STUCK):
             found.tempering = True
-            rule = trainer.rule
-            assert isinstance(rule, Contrastive)
-            starts = ops.convert_to_tensor(pad(backend.to_numpy(h), rule.sampler.persistent_chains))
-            trainer.state.assign(rule.sampler.start_at(starts))
+            sampler = trainer.rule.sampler  # type: ignore[attr-defined]
+            starts = ops.convert_to_tensor(pad(backend.to_numpy(h), sampler.persistent_chains))
+            trainer.state.assign(sampler.start_at(starts))
 
     def finish(self) -> None:
         self.look(at_end=True)
         if self._collapsed:
             kept = "It keeps the last weights that were sound. " * ("sound" in self._trainer.progress.snapshots)
-            warnings.warn(
-                f"Training `{self._trainer.model.network.name}` failed: it became worse than independent units. {kept}"
-                'Lower the learning rate, or fit with `epochs="auto"`.',
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            failure = f"Training `{self._trainer.model.network.name}` failed: it became worse than independent units."
+            advice = 'Lower the learning rate, or fit with `epochs="auto"`.'
+            warnings.warn(f"{failure} {kept}{advice}", RuntimeWarning, stacklevel=2)
         self._forget()

@@ -46,9 +46,8 @@ class DecayingAdam(keras.optimizers.Adam):
     def build(self, var_list: list[keras.Variable]) -> None:
         if not self.built:
             super().build(var_list)
-            self._drifts = [
-                self.add_variable_from_reference(one, "drift") if self._is_orthogonal(one) else None for one in var_list
-            ]
+            add = self.add_variable_from_reference
+            self._drifts = [add(one, "drift") if self._is_orthogonal(one) else None for one in var_list]
 
     def lr_scale_at(self, progress: np.ndarray) -> np.ndarray:
         """The share of the peak rate at `progress`, which runs from 0 to 1 over a `fit`."""

@@ -2,20 +2,45 @@
 
 import contextvars
 import math
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Replicas, Tensor, Variables, backend, programs
-from keras_dbn.core.network import Network
-from keras_dbn.data.batch import Batch
+from keras_dbn.core import Network
+from keras_dbn.data import Batch
+from keras_dbn.rules import Rule
 from keras_dbn.training.feed import Burst, Shard
 from keras_dbn.training.optimizer import DecayingAdam
-from keras_dbn.training.trainable import Logs, Trainable
 
 _MOST_EXTRA_LOGS = 32
+
+
+Logs = dict[str, Any]
+
+
+class Trainable(Protocol):
+    """What training needs: a Keras model that can describe its weights and how it learns. The rest is Keras's."""
+
+    seed: int | None
+    optimizer: Any
+    run_eagerly: bool
+    jit_compile: bool
+    stop_training: bool
+    weights: list[keras.Variable]
+    metrics_variables: list[keras.Variable]
+
+    @property
+    def network(self) -> Network: ...
+    def learning_rule(self, measures: tuple[str, ...] = (), loss: Any = None) -> Rule: ...
+    def compile(self) -> None: ...
+    def train_step(self, data: Any) -> Logs: ...
+    def test_step(self, data: Any) -> Logs: ...
+    def compute_metrics(self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor) -> Logs: ...
+    def get_metrics_result(self) -> Logs: ...
+    def reset_metrics(self) -> None: ...
 
 
 class Turn(NamedTuple):
@@ -38,9 +63,7 @@ class Runner:
         key: Equal for any two models whose steps are the same, so that they share programs; None if that is unsure.
     """
 
-    def __init__(
-        self, model: Trainable, network: Network, replicas: Replicas, variables: Variables, key: Hashable
-    ) -> None:
+    def __init__(self, model: Trainable, network: Network, replicas: Replicas, variables: Variables, key: Any) -> None:
         self._model, self.network, self._replicas, self._variables, self._key = model, network, replicas, variables, key
         own = programs.ProgramCache()
         self._programs = own if key is None else programs.cache_for(variables, own)
@@ -61,10 +84,11 @@ class Runner:
         steps = backend.trip_count(burst.steps) if len(scales) > 1 else 1
         args = training, has_gaps, self._constants, burst.shards, scales, backend.trip_count(first), steps
         if self._model.run_eagerly:
-            results, checksum = backend.eagerly(self._loop)(*args)
+            results, checksum = backend.eagerly(self._loop, *args)
         else:
-            options = {"writes": True, "jit": self._model.jit_compile}
-            results, checksum = self._programs.run(self._key, self._loop, args, self._variables, **options)
+            results, checksum = self._programs.run(
+                self._key, self._loop, args, self._variables, self._model.jit_compile
+            )
         logs = {name: backend.to_numpy(value) if np.shape(value) else float(value) for name, value in results.items()}
         if training and not math.isfinite(logs["loss"] + float(checksum)):
             backend.assign(guarded, before)

@@ -2,14 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from keras_dbn.data import Rows
 from keras_dbn.training.feed import Burst, Feed
-from keras_dbn.training.trainable import Logs
+from keras_dbn.training.runner import Logs
 from keras_dbn.training.trainer import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class FitSettings:
+    """The arguments of one `fit`, besides its data."""
+
+    batch_size: int | None
+    epochs: int | str
+    steps_per_epoch: int | None = None
+    initial_epoch: int = 0
+    shuffle: bool = True
+    verbose: Any = 0
+    callbacks: Sequence[Any] = ()
+    validation: str | None = None
+    """The name of the argument that gave validation rows, if any did."""
+    validation_freq: Any = 1
+    limits: tuple[int | None, int | None] = (None, None)
+    """The most epochs and the most steps in each, from `keras.config`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,16 +37,16 @@ class Budget:
 
     seconds: float
     """By `search.update_cost`, not by a clock."""
+    first_round: int
+    longest_round: int
+    """Both in epochs."""
     held_out: int
-    """Training rows to judge by instead. With 0, the validation data or else the training rows themselves judge."""
+    """How many rows judge and do not train. With 0, the validation data judges, or else the training rows do."""
     folds_in: bool
     """Whether a last round also trains on the held-out rows."""
-    score: Literal["likelihood", "masked prediction", "reconstruction_error", "loss"]
-    least_gain: tuple[float, float]
-    """The rise in the score that is worth a longer round: an amount, plus a share of the score."""
-    first_epochs: int
-    longest_round: int
     tunes_decay: bool
+    score: str
+    """What the rows judge by: "likelihood", "masked prediction", or the name of a measure."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +63,12 @@ class Length:
 class Watch:
     """Something that keeps an eye on a `fit`, and may step in. This base does nothing."""
 
+    may_replace = False
+
+    def replaces(self, held_out: Rows) -> bool:
+        """Called by a search. Swaps in a simpler model if that does as well on these rows, and says if it has."""
+        return False
+
     def look(self) -> None:
         """Called after each epoch, and about every 1000 updates."""
 
@@ -54,8 +79,8 @@ class Watch:
 class Schedule:
     """A whole number of epochs, over which the rate falls once."""
 
-    def __init__(self, trainer: Trainer, length: Length, feed: Feed, shuffle: bool) -> None:
-        self.trainer, self.length, self.feed, self._shuffle = trainer, length, feed, shuffle
+    def __init__(self, trainer: Trainer, length: Length, fit: FitSettings, watch: Watch, feed: Feed) -> None:
+        self.trainer, self.length, self.fit, self.watch, self.feed = trainer, length, fit, watch, feed
 
     def begin(self, epoch: int) -> bool:
         """Prepares this epoch, or returns False if there is none."""
@@ -64,9 +89,9 @@ class Schedule:
     def bursts(self, epoch: int) -> Iterable[Burst]:
         state, steps = self.trainer.state, self.length.steps
         if self.length.whole_passes:
-            return self.feed.one_pass(state.shuffler(state.step_count()) if self._shuffle else None)
+            return self.feed.one_pass(state.shuffler(state.step_count()) if self.fit.shuffle else None)
         shuffler = functools.partial(state.shuffler, (state.step_count() - epoch * steps) % 2**32)
-        return self.feed.take(epoch * steps, steps, shuffler if self._shuffle else lambda _: None)
+        return self.feed.take(epoch * steps, steps, shuffler if self.fit.shuffle else lambda _: None)
 
     def lr_scale(self, epochs: np.ndarray) -> np.ndarray:
         """The share of the peak rate after each of these numbers of epochs, which need not be whole."""
@@ -77,6 +102,6 @@ class Schedule:
     def end(self, epoch: int, logs: Logs) -> None:
         """Called before the callbacks hear that the epoch is over, so that a backup holds what it does."""
 
-    def finish(self, watch: Watch) -> None:
+    def finish(self) -> None:
         """Called once, also if a callback has stopped the training."""
-        watch.finish()
+        self.watch.finish()

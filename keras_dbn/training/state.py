@@ -99,6 +99,7 @@ class SearchState:
     scores: list[float] = dataclasses.field(default_factory=list)
     """Those of the finished rounds."""
     spent: float = 0.0
+    on_all_rows: bool = False
     fold_epochs: int = 0
     """The length of the round on all rows, if not that of the round before it."""
 
@@ -123,9 +124,8 @@ class Progress:
         """The inverse of `arrays`."""
         notes = {name.removeprefix("note_"): value for name, value in saved.items() if name.startswith("note_")}
         mixing = Mixing(**{name: notes[name].item() for name in vars(Mixing()) if name in notes})
-        progress = cls(
-            int(saved["epoch"]), mixing, SearchState(**from_array(notes["search"])) if "search" in notes else None
-        )
+        search = SearchState(**from_array(notes["search"])) if "search" in notes else None
+        progress = cls(int(saved["epoch"]), mixing, search)
         for name in (name[:-2] for name in notes if name.endswith("_0")):
             numbered = (notes.get(f"{name}_{i}") for i in range(len(notes)))
             progress.snapshots[name] = [weight for weight in numbered if weight is not None]

@@ -12,17 +12,16 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise, resolve_seed
-from keras_dbn.core.network import Network
-from keras_dbn.data.batch import Batch
-from keras_dbn.rules.base import Measurement, Rule
-from keras_dbn.sampling.generators import Generator
+from keras_dbn.backend import Noise, Tensor, backend, resolve_seed
+from keras_dbn.core import Network
+from keras_dbn.data import Batch
+from keras_dbn.rules import Contrastive, Measurement, Rule
+from keras_dbn.sampling import Generator
 from keras_dbn.training import update
 from keras_dbn.training.optimizer import DecayingAdam
-from keras_dbn.training.runner import Runner
+from keras_dbn.training.runner import Logs, Runner, Trainable
 from keras_dbn.training.state import Progress, TrainingState
-from keras_dbn.training.trainable import Logs, Trainable
+from keras_dbn.units import Units
 
 # An RBM's loss takes a matrix product that learning does not need. One with more weights than this
 # measures one row in eight while it trains.
@@ -61,7 +60,7 @@ class Trainer:
         self._asked: tuple[str, ...] = ()
         self._compares, self._optimizer_defaults = False, dict[str, Any]()
         self._loss: Any = None
-        self._own_optimizer: keras.Optimizer | None = None
+        self._own_optimizer: Any = None
         self._state: tuple[Rule, TrainingState] | None = None
         self._runner: tuple[Hashable, Runner] | None = None
 
@@ -72,17 +71,13 @@ class Trainer:
         rule, state = self.rule, self.state
         step = rule.step(network.stack(), batch, state.values(), Noise(state.key.value).at(state.steps.value))
         self._track(step.logs, batch.weight)
-        penalty = _weight_penalty(network)
-        units = network.levels[0].machine().visible
+        penalty, units = _weight_penalty(network), network.levels[0].machine().visible
 
         def monitor(rows: int | None = None) -> None:
-            self._record(step.measure(rows), units.squared_error, penalty, batch.weight[:rows])
+            self._record(step.measure(rows), units, penalty, batch.weight[:rows])
 
-        if (
-            rule.measures_cheaply
-            or network.levels[0].coupling.links <= _FULLY_MONITORED_WEIGHTS
-            or not batch.x.shape[0]
-        ):
+        is_small = network.levels[0].coupling.links <= _FULLY_MONITORED_WEIGHTS
+        if rule.measures_cheaply or is_small or batch.x.shape[0] is None:
             monitor()
         elif backend.branches_cheaply():
             # Whole batches, since a product with a few rows still has to read all of the kernel.
@@ -97,20 +92,18 @@ class Trainer:
     def test_step(self, network: Network, batch: Batch) -> Logs:
         stack, state = network.stack(), self.state
         measurement = self.rule.measure(stack, batch, state.values(), Noise(state.key.value))
-        self._record(measurement, stack.levels[0].visible.squared_error, _weight_penalty(network), batch.weight)
+        self._record(measurement, stack.levels[0].visible, _weight_penalty(network), batch.weight)
         return self.model.get_metrics_result()
 
-    def _record(
-        self, measurement: Measurement, squared_error: Any, penalty: Callable[[], Tensor], weight: Tensor
-    ) -> None:
+    def _record(self, measurement: Measurement, units: Units, penalty: Callable[[], Tensor], weight: Tensor) -> None:
         target, output, values = measurement
         if "reconstruction_error" in self.measures:
-            values = values | {"reconstruction_error": ops.sum(squared_error(target, output), axis=1)}
+            values = values | {"reconstruction_error": ops.sum(units.squared_error(target, output), axis=1)}
         self._track(values | {"loss": values["loss"] + penalty()}, weight)
         if self._compares:
             self.model.compute_metrics(target, target, output, weight)
 
-    def _track(self, values: dict[str, Tensor], weight: Tensor) -> None:
+    def _track(self, values: Mapping[str, Tensor], weight: Tensor) -> None:
         """Each of `values` is a number for each row, or one for all of them."""
         for name, value in values.items():
             self.measures[name].update_state(ops.broadcast_to(value, ops.shape(weight)), weight)
@@ -119,10 +112,12 @@ class Trainer:
 
     @property
     def rule(self) -> Rule:
-        """From the model's settings as they are now."""
+        """From the model's settings as they are now, and with tempering if its chains have been found stuck."""
         loss = self._loss and _GivenLoss(self._loss, self.model.network.levels[0].row_shape)
         rule = self.model.learning_rule(self._asked, loss)
-        return rule.tempered(self.replicas.count) if self.progress.mixing.tempering else rule
+        if self.progress.mixing.tempering and isinstance(rule, Contrastive):
+            return dataclasses.replace(rule, sampler=rule.sampler.tempered(self.replicas.count))
+        return rule
 
     @property
     def state(self) -> TrainingState:
@@ -142,22 +137,20 @@ class Trainer:
 
     def generator(self) -> Generator:
         """Draws from the current weights, in the way that goes with the rule."""
-        network, values = self.model.network, self.state.values()
-        return self.model.learning_rule().generator(
-            network, values, self.rule.chains(values) if self.is_trained else None
-        )
+        return self.rule.generator(self.model.network, self.state.values(), self.is_trained)
 
     def snapshot(self, name: str) -> None:
         """Keeps a copy of the weights in `progress`."""
-        self.progress.snapshots[name] = [
-            *map(backend.to_numpy, [*self.model.network.variables, self.state.extra_decay])
-        ]
+        self.progress.snapshots[name] = list(map(backend.to_numpy, self._snapshot_variables()))
 
     def restore(self, name: str) -> bool:
         """Goes back to a `snapshot`, and returns whether there was one of that name."""
         if values := self.progress.snapshots.get(name):
-            backend.assign([*self.model.network.variables, self.state.extra_decay], values)
+            backend.assign(self._snapshot_variables(), values)
         return bool(values)
+
+    def _snapshot_variables(self) -> list[keras.Variable]:
+        return [*self.model.network.variables, self.state.extra_decay]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that training needs to go on, besides the weights and the optimizer."""
@@ -185,16 +178,12 @@ class Trainer:
                 # Keras turns XLA off where it cannot run, and warns as if the user had asked for it.
                 warnings.filterwarnings("ignore", ".*jit_compile")
             optimizer = DecayingAdam(**defaults) if optimizer == "auto" else keras.optimizers.get(optimizer)
-            keras.Model.compile(
-                model,
-                getattr(optimizer, "inner_optimizer", optimizer),  # the rules do their own scaling for float16
-                # Weighted, since rows that pad a batch must count for nothing. None would keep earlier ones.
-                weighted_metrics=comparisons if compares else None,
-                run_eagerly=options["run_eagerly"],
-                steps_per_execution=options["steps_per_execution"],
-                jit_compile=backend.compiles_by_default if automatic_jit else options["jit_compile"],
-                auto_scale_loss=False,
-            )
+            optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # the rules do their own scaling for float16
+            passed = {name: options[name] for name in ("run_eagerly", "steps_per_execution", "jit_compile")}
+            passed |= {"jit_compile": backend.compiles_by_default} if automatic_jit else {}
+            # Weighted, since rows that pad a batch must count for nothing. None would keep earlier ones.
+            weighted = comparisons if compares else None
+            keras.Model.compile(model, optimizer, weighted_metrics=weighted, auto_scale_loss=False, **passed)
         self.options, self._asked, self._compares, self._optimizer_defaults = options, tuple(asked), compares, defaults
         self._loss = getattr(loss, "call", loss)  # before any reduction over rows
         if self._state and not self.has_default_optimizer():
@@ -232,23 +221,17 @@ class Trainer:
         """What identifies the step among all models; None if the user's code may take part in it."""
         model, optimizer, (rule, *rest) = self.model, self.model.optimizer, step
         named = [self.options["loss"] or "", *(self.options["metrics"] or [])]
-        limits = [one for weight in model.network.variables for one in (weight.regularizer, weight.constraint)]
-        limits += rule.activity_regularizers
-        is_known = (
-            all(
-                type(one).__module__.startswith(("keras.", "keras_dbn."))
-                for one in filter(None, [model, optimizer, *limits])
-            )
-            and all(isinstance(one, str) for one in named)
-            and not {"train_step", "test_step", "update_step"} & {*vars(model), *vars(optimizer)}
-            and optimizer is self._own_optimizer  # another model's is refused only while tracing
-            and not optimizer.weight_decay  # its config leaves out which weights are spared
-            and isinstance(optimizer.learning_rate, keras.Variable)
-        )
-        if not (is_known and backend.compiles_by_default and self.replicas.count == 1):
+        limits = [one for weight in model.weights for one in (weight.regularizer, weight.constraint)]
+        configs = [_config(one) for one in (*limits, *rule.activity_regularizers) if one]
+        parts = filter(None, (model, rule.corruption, getattr(rule, "sampler", None)))
+        is_stock = all(configs) and all(isinstance(one, str) for one in named) and all(map(_is_stock, parts))
+        is_patched = {"train_step", "test_step", "update_step"} & {*vars(model), *vars(optimizer)}
+        # Another model's optimizer is refused only while tracing, and a config omits what `weight_decay` spares.
+        is_plain = optimizer is self._own_optimizer and _config(optimizer) and not optimizer.weight_decay
+        if is_patched or not (is_stock and is_plain and backend.compiles_by_default and self.replicas.count == 1):
             return None
-        plain = dataclasses.replace(rule, activity_regularizers=(), loss=None)
-        return type(model), plain, *rest, *named, *map(_config, limits)
+        plain = dataclasses.replace(rule, activity_regularizers=tuple(map(bool, rule.activity_regularizers)), loss=None)
+        return type(model), plain, *rest, *named, *map(bool, limits), *configs
 
     def _build_metrics(self, network: Network) -> None:
         names = dict.fromkeys([*self._logged, *self.rule.training_measures, *self._asked])
@@ -266,15 +249,18 @@ class Trainer:
         ours, fixed = self.model.optimizer, self._optimizer_defaults.keys() - {"learning_rate"}
         return type(ours) is DecayingAdam and all(getattr(ours, one) == self._optimizer_defaults[one] for one in fixed)
 
-    def own_rate(self) -> float | None:
-        """The default optimizer's peak rate, if the user or a callback has set it."""
-        rate = backend.to_numpy(self.model.optimizer.learning_rate)
-        return None if rate == np.float32(self._optimizer_defaults["learning_rate"]) else float(rate)
+    def own_optimizer(self) -> str | None:
+        """The optimizer in words, if the user or a callback has chosen it or its rate."""
+        if (optimizer := self.model.optimizer) is None:
+            return None
+        rate = backend.to_numpy(optimizer.learning_rate)
+        is_default = self.has_default_optimizer() and rate == np.float32(self._optimizer_defaults["learning_rate"])
+        return None if is_default else f"{type(optimizer).__name__}, rate {rate:.3g}"
 
     def tune_optimizer(self, defaults: dict[str, Any]) -> None:
         """Gives a default optimizer that was made before the data was seen the arguments that suit it."""
         if self.has_default_optimizer() and not self.model.optimizer.built:
-            for name in defaults.keys() - ({"learning_rate"} if self.own_rate() is not None else set()):
+            for name in defaults.keys() - ({"learning_rate"} if self.own_optimizer() else set()):
                 setattr(self.model.optimizer, name, defaults[name])
             self._optimizer_defaults = defaults
 
@@ -293,15 +279,15 @@ class Trainer:
 
 def _weight_penalty(network: Network) -> Callable[[], Tensor]:
     """The regularizers' sum at the present weights, computed only if it is asked for."""
-    values = [
-        (weight.regularizer, weight.value) for weight in network.learned if weight.regularizer and weight.trainable
-    ]
+    values = [(one.regularizer, one.value) for one in network.learned if one.regularizer and one.trainable]
     return lambda: sum((regularizer(value) for regularizer, value in values), 0.0)
 
 
-def _config(one: Any) -> Hashable:
-    """The type and settings of a Keras object, without those that a program reads from a variable or not at all."""
-    is_stock = type(one).__module__.startswith(("keras.", "keras_dbn."))
-    if not is_stock or not isinstance(getattr(one, "learning_rate", None), keras.Variable | None):
-        return type(one)
-    return type(one), repr(one.get_config() | {"name": None, "learning_rate": None})
+def _is_stock(one: object) -> bool:
+    return type(one).__module__.startswith(("keras.", "keras_dbn."))
+
+
+def _config(one: Any) -> Any:
+    """A stock Keras object's type and settings, but for a rate that is in a variable; None for any other object."""
+    is_known = _is_stock(one) and isinstance(getattr(one, "learning_rate", None), keras.Variable | None)
+    return (type(one), repr(one.get_config() | {"name": None, "learning_rate": None})) if is_known else None

@@ -5,20 +5,18 @@ writes the fields as (v - mean) kernel + bias. The optimizer steps in those coor
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import LevelWeights
+from keras_dbn.core import LevelWeights, Machine
 from keras_dbn.couplings import Coupling
-from keras_dbn.rules.base import Step
+from keras_dbn.rules import Step
 from keras_dbn.training.optimizer import DecayingAdam
 
 
-def apply(
-    optimizer: keras.Optimizer, levels: Sequence[LevelWeights], step: Step, centered: bool, decay: Tensor
-) -> None:
+def apply(optimizer: Any, levels: Sequence[LevelWeights], step: Step, centered: bool, decay: Tensor) -> None:
     """Updates the weights in place. `decay` is what the data needs beyond a `DecayingAdam`'s own `kernel_decay`."""
     pairs, shifted = [], []
     for level, given, means in zip(levels, step.gradients, step.means, strict=True):

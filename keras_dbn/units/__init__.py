@@ -12,41 +12,17 @@ from typing import Any
 import keras
 
 from keras_dbn import settings
-from keras_dbn.units.auto import Auto
 from keras_dbn.units.base import Units
 from keras_dbn.units.discrete import Bernoulli, Categorical, Rescaled, Spin
 from keras_dbn.units.encoding import Parameter
 from keras_dbn.units.predicted import Counts, Ratings
-from keras_dbn.units.real import Distant, Gaussian, ReLU
+from keras_dbn.units.real import Auto, Distant, Gaussian, ReLU
 from keras_dbn.units.table import Table
 
-__all__ = [
-    "Auto",
-    "Bernoulli",
-    "Categorical",
-    "Counts",
-    "Distant",
-    "Gaussian",
-    "Parameter",
-    "Ratings",
-    "ReLU",
-    "Rescaled",
-    "Spin",
-    "Table",
-    "Units",
-    "get",
-]
+__all__ = ["Auto", "Bernoulli", "Categorical", "Counts", "Distant", "Gaussian", "Ratings", "ReLU", "Rescaled", "Spin"]
+__all__ += ["Parameter", "Table", "Units", "get"]
 
-_NAMES = {
-    "auto": Auto,
-    "bernoulli": Bernoulli,
-    "gaussian": Gaussian,
-    "spin": Spin,
-    "relu": ReLU,
-    "table": Table,
-    "counts": Counts,
-    "ratings": Ratings,
-}
+_NAMES = {kind.__name__.lower(): kind for kind in (Auto, Bernoulli, Gaussian, Spin, ReLU, Table, Counts, Ratings)}
 _ACTIVATIONS = {"sigmoid": Bernoulli, "linear": Gaussian, "tanh": Spin}
 _FUNCTIONS = [None, *map(keras.activations.get, [*_ACTIVATIONS, "relu"])]
 

@@ -8,9 +8,8 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor
-from keras_dbn.backend.noise import Noise
-from keras_dbn.data.stats import DataStats
+from keras_dbn.backend import Noise, Tensor
+from keras_dbn.data import DataStats
 from keras_dbn.units.distribution import Distribution
 from keras_dbn.units.encoding import Encoding
 

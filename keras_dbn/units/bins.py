@@ -1,7 +1,5 @@
 """One column of a table as a few weighted points."""
 
-import dataclasses
-
 import numpy as np
 
 from keras_dbn import settings
@@ -16,8 +14,7 @@ _PRIOR_ROWS = 0.1
 _SCORE_WEIGHT = 0.4
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Bins(settings.Component):
     """A value is shared between the two `knots` around it, by its distance. So their weighted mean is that value."""
 

@@ -1,15 +1,13 @@
 """Units with a few states."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor
-from keras_dbn.backend.noise import Noise
-from keras_dbn.data.stats import DataStats
+from keras_dbn.backend import Noise, Tensor
+from keras_dbn.data import DataStats
 from keras_dbn.units.base import Units
 from keras_dbn.units.encoding import Affine, Parameter
 
@@ -98,8 +96,7 @@ class Spin(Units):
         return Bernoulli().loss((x + 1) / 2, 2 * field)
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Categorical(Units):
     """Groups of `num_classes` consecutive units, exactly one of which is on: ratings, Potts sequences.
 

@@ -6,8 +6,7 @@ from typing import ClassVar
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Noise, Tensor
 
 
 class Distribution(abc.ABC):
@@ -72,5 +71,5 @@ class Distribution(abc.ABC):
         """For each learned parameter, the gradient of -Σ weight · log p(x). The rows' weights sum to 1."""
         return {}
 
-    def check_width(self, width: int) -> None:
+    def check_width(self, width: int) -> None:  # noqa: B027
         """Raises if a side cannot have this many units."""

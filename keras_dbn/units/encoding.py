@@ -8,8 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor
-from keras_dbn.data import outliers
-from keras_dbn.data.stats import DataStats
+from keras_dbn.data import DataStats, outliers
 
 # Squares and their sums stay finite below this.
 FARTHEST = 1e12
@@ -117,7 +116,7 @@ class Encoding:
         """
         return read("origin") if self.has_parameter("origin") else None
 
-    def learned_range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    def learned_range(self) -> tuple[Any, Any, Any] | None:
         """For a type that cannot leave the range of its first data: each feature's lowest and highest value, and the
         share of alike rows that may fall outside by chance.
         """

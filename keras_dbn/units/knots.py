@@ -4,16 +4,12 @@ Columns of about one size form a block, padded to the same size, so that a few o
 """
 
 import dataclasses
-import itertools
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend
-from keras_dbn.backend.noise import Noise
+from keras_dbn.backend import Noise, Tensor, backend
 from keras_dbn.units.base import Units
 from keras_dbn.units.bins import DRAWN_VALUES
 from keras_dbn.units.discrete import place_of_largest
@@ -22,35 +18,15 @@ from keras_dbn.units.encoding import FARTHEST
 _NEW_CLASS_NATS = 15.0
 
 
-class BlockShape(NamedTuple):
-    is_ordered: bool
-    """True for numbers and ordered classes, whose states are smooth functions of the knots."""
-    columns: int
-    size: int
-    """Knots, and so units, in each column."""
-
-    def arrays(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each array that describes such a block, in the order in which `Table` packs them."""
-        by_knot = self.columns, self.size
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("knots", "rates", "log_rates", "log_widths"), by_knot)
-        if self.is_ordered:
-            shapes |= dict.fromkeys(("basis", "inverse"), (*by_knot, self.size))
-            shapes |= {"slopes": by_knot, "quantiles": (*by_knot, DRAWN_VALUES + 1), "continuous": (self.columns,)}
-        return shapes | dict.fromkeys(("mean", "is_number", "features"), (self.columns,))
-
-
-COLUMN_ARRAYS = ("place", "mean", "error_scale", "is_number", "lowest", "highest")
-"""Packed after the blocks, each with a value for every feature. `place` is its position among the blocks' columns."""
-
-
 class _Block:
     """Its tensors have the shape (..., columns, size). The state for knot probabilities p is (p - rates) @ basis."""
 
-    def __init__(self, shape: BlockShape, packed: Callable[[str], Tensor]) -> None:
-        self.shape, self.read = shape, packed
+    def __init__(self, number: int, values: Mapping[str, Tensor]) -> None:
+        self.read = lambda name: values[f"{name}_{number}"]
+        self.is_ordered, (self.columns, self.size) = f"basis_{number}" in values, self.read("knots").shape
 
     def _in_basis(self, equation: str, x: Tensor, matrix: str = "basis") -> Tensor:
-        return ops.einsum(equation, x, self.read(matrix)) if self.shape.is_ordered else x
+        return ops.einsum(equation, x, self.read(matrix)) if self.is_ordered else x
 
     def _real_knots(self, x: Tensor) -> Tensor:
         """`x`, with 0 for the knots that only pad a column."""
@@ -59,7 +35,7 @@ class _Block:
     def encode(self, x: Tensor) -> Tensor:
         """The states of the values `x`, of shape (..., columns). A number is shared between the knots around it."""
         distance = x[..., None] - self.read("knots")
-        if not self.shape.is_ordered:
+        if not self.is_ordered:
             return self.state(self._real_knots(ops.cast(ops.abs(distance) < 0.5, x.dtype)))
         passed = ops.clip(distance * self.read("slopes"), 0, 1)
         return self.state(ops.concatenate([ops.ones_like(passed[..., :1]), passed[..., :-1]], axis=-1) - passed)
@@ -86,16 +62,16 @@ class _Block:
         return place_of_largest(self.logits(field) - ops.log(-ops.log(noise.uniform(field))))
 
     def sample(self, field: Tensor, noise: Noise) -> Tensor:
-        chosen = ops.equal(self._choose(field, noise)[..., None], ops.arange(self.shape.size, dtype=field.dtype))
+        chosen = ops.equal(self._choose(field, noise)[..., None], ops.arange(self.size, dtype=field.dtype))
         return self.state(ops.cast(chosen, field.dtype))
 
     def draw(self, field: Tensor, noise: Noise) -> Tensor:
         """Chooses a knot, and then one of the values that it stands for."""
         knot = self._choose(field, noise)
-        if not self.shape.is_ordered:
+        if not self.is_ordered:
             return knot
         place = ops.minimum(noise.uniform(knot) * DRAWN_VALUES, DRAWN_VALUES - 1e-3)
-        first = (np.arange(self.shape.columns) * self.shape.size).astype(backend.index)
+        first = (np.arange(self.columns) * self.size).astype(backend.index)
         at = (ops.cast(knot, backend.index) + first) * (DRAWN_VALUES + 1) + ops.cast(place, backend.index)
         low, high = (ops.take(ops.reshape(self.read("quantiles"), (-1,)), one) for one in (at, at + 1))
         return low + (high - low) * (place - ops.floor(place)) * self.read("continuous")
@@ -110,30 +86,15 @@ class _Block:
 
 @dataclasses.dataclass(frozen=True)
 class Knots(Units):
-    """A table's units as a compiled program sees them: only the shapes. The numbers are in `self.values["table"]`."""
+    """A table's units as a compiled program sees them. All numbers are in `self.values`: see `Table.in_programs`."""
 
-    shapes: tuple[tuple[bool, int, int], ...] = dataclasses.field(default=(), repr=False, kw_only=True)
-    """A `BlockShape` for each block."""
+    sizes: tuple[int, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
+    """For each block, the number of knots, and so of units, that its columns are padded to."""
     bounds = (-1.0, 1.0)
     can_be_hidden = one_unit_per_feature = False
 
-    def _reader(self, start: int, shapes: dict[str, tuple[int, ...]]) -> tuple[Callable[[str], Tensor], int]:
-        """A function that cuts arrays of these shapes from the packed one, and where they end."""
-        ends = list(itertools.accumulate(map(math.prod, shapes.values()), initial=start))
-        cuts = dict(zip(shapes, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
-        return lambda name: ops.reshape(self.values["table"][cuts[name]], shapes[name]), ends[-1]
-
     def _blocks(self) -> list[_Block]:
-        blocks, start = [], 0
-        for shape in itertools.starmap(BlockShape, self.shapes):
-            packed, start = self._reader(start, shape.arrays())
-            blocks.append(_Block(shape, packed))
-        return blocks
-
-    def _by_column(self, name: str) -> Tensor:
-        width = sum(columns for _, columns, _ in self.shapes)
-        start = self.values["table"].shape[0] - len(COLUMN_ARRAYS) * width
-        return self._reader(start, dict.fromkeys(COLUMN_ARRAYS, (width,)))[0](name)
+        return [_Block(number, self.values) for number in range(len(self.sizes))]
 
     # Between blocks and flat rows.
 
@@ -141,7 +102,7 @@ class Knots(Units):
         """`function` of each block, and of its part of each of the flat `states`."""
         results, start, leading = [], 0, ops.shape(states[0])[:-1]
         for block in self._blocks():
-            own, shape = slice(start, start := start + block.shape.columns * block.shape.size), block.shape[1:]
+            own, shape = slice(start, start := start + block.columns * block.size), (block.columns, block.size)
             results.append(function(block, *(ops.reshape(flat[..., own], (*leading, *shape)) for flat in states)))
         return results
 
@@ -152,13 +113,13 @@ class Knots(Units):
 
     def _features(self, parts: list[Tensor]) -> Tensor:
         """A value for each feature, from each block's for its columns."""
-        return self._pick(ops.concatenate(parts, axis=-1), self._by_column("place"))
+        return self._pick(ops.concatenate(parts, axis=-1), self.values["place"])
 
     def _pick(self, x: Tensor, places: Tensor) -> Tensor:
-        return x if len(self.shapes) == 1 else ops.take(x, ops.cast(places, backend.index), axis=-1)
+        return x if len(self.sizes) == 1 else ops.take(x, ops.cast(places, backend.index), axis=-1)
 
     def broadcast(self, values: Tensor) -> Tensor:
-        parts = [(self._pick(values, block.read("features"))[..., None], block.shape.size) for block in self._blocks()]
+        parts = [(self._pick(values, block.read("features"))[..., None], block.size) for block in self._blocks()]
         return self._states([ops.broadcast_to(part, (*ops.shape(part)[:-1], size)) for part, size in parts])
 
     # The distribution.
@@ -191,8 +152,8 @@ class Knots(Units):
     def remoteness(self, x: Tensor) -> Tensor:
         """The squared standard score of a number, plus twice the log-width that makes a knot's rate a density."""
         widths = self._each(lambda block, v: ops.sum(block.probabilities(v) * block.read("log_widths"), axis=-1), x)
-        scores = self.squared_error(self.restore(x), self._by_column("mean"))
-        return 2 * self._features(widths) + scores * self._by_column("is_number")
+        scores = self.squared_error(self.restore(x), self.values["mean"])
+        return 2 * self._features(widths) + scores * self.values["is_number"]
 
     # The encoding.
 
@@ -204,12 +165,13 @@ class Knots(Units):
 
     def squared_error(self, x: Tensor, output: Tensor) -> Tensor:
         """In standard deviations for a number, and 1 for a wrong class."""
-        farthest = 1 + FARTHEST * self._by_column("is_number")
-        return ops.square(ops.minimum(ops.abs((x - output) * self._by_column("error_scale")), farthest))
+        is_number, error = self.values["is_number"] > 0, ops.abs(x - output)
+        error = ops.where(is_number, ops.minimum(error * self.values["per_std"], FARTHEST), ops.minimum(error, 1))
+        return ops.square(error)
 
     def nearest_valid(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        inside = ops.minimum(ops.maximum(x, self._by_column("lowest")), self._by_column("highest"))
-        cost = _NEW_CLASS_NATS + (1 - _NEW_CLASS_NATS) * self._by_column("is_number")
+        inside = ops.minimum(ops.maximum(x, self.values["lowest"]), self.values["highest"])
+        cost = _NEW_CLASS_NATS + (1 - _NEW_CLASS_NATS) * self.values["is_number"]
         return x, cost * self.squared_error(x, inside)
 
     def state_places(self, places: np.ndarray, features: int) -> None:

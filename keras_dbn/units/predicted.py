@@ -5,14 +5,14 @@ Hidden units see a row scaled by its own length, so these types predict features
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 from keras import ops
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
-from keras_dbn.data.stats import DataStats
+from keras_dbn.data import DataStats
 from keras_dbn.units.base import Units
 from keras_dbn.units.encoding import FARTHEST, Parameter
 
@@ -56,7 +56,7 @@ class Counts(Predicted):
     The mean is each word's probability. `weight`, a word's inverse document frequency, is its part in the loss.
     """
 
-    parameters: ClassVar[tuple[Parameter, ...]] = (Parameter("weight", 1),)
+    parameters = (Parameter("weight", 1),)
     masking_rate = 0.5
 
     def _damped(self, x: Tensor) -> Tensor:
@@ -102,9 +102,7 @@ class Ratings(Predicted):
     is known. A last unit holds that level, and its field is added to every prediction.
     """
 
-    parameters: ClassVar[tuple[Parameter, ...]] = tuple(
-        Parameter(*one) for one in [("offset", 0), ("scale", 1), ("lowest", -1e30), ("highest", 1e30)]
-    )
+    parameters = Parameter("offset", 0), Parameter("scale", 1), Parameter("lowest", -1e30), Parameter("highest", 1e30)
     absent = np.nan
     learns_bias = False  # it would fit a rare item's few ratings exactly, and `offset` does its job
     masking_rate = 0.25
@@ -112,8 +110,8 @@ class Ratings(Predicted):
     def settled(self, read: Callable[[str], np.ndarray]) -> Units:
         return self.at({name: read(name) for name in ("lowest", "highest")})
 
-    def learned_range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._own("lowest"), self._own("highest"), np.array(0.01)
+    def learned_range(self) -> tuple[Any, Any, Any] | None:
+        return (self._own("lowest"), self._own("highest"), 0.01) if hasattr(self, "values") else None
 
     def state_features(self, features: int) -> np.ndarray:
         return np.r_[np.arange(features), np.arange(features), 0]

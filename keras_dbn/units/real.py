@@ -1,6 +1,7 @@
-"""Units with real values."""
+"""Units with real values, and `Auto`, which may stand for them. `planning/units.py` makes its choice."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import keras
@@ -8,10 +9,10 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Tensor
-from keras_dbn.backend.noise import Noise
-from keras_dbn.data.stats import DataStats
+from keras_dbn.backend import Noise, Tensor
+from keras_dbn.data import DataStats
 from keras_dbn.units.base import Units
+from keras_dbn.units.discrete import Bernoulli, Rescaled
 from keras_dbn.units.encoding import Affine, Parameter
 
 # A column that the hidden units explain perfectly would otherwise drive its variance to zero.
@@ -23,6 +24,9 @@ class _AboveFloor(keras.constraints.Constraint):
         return ops.maximum(log_std, _SMALLEST_LOG_STD)
 
 
+_LOG_STD = Parameter("log_std", 0, _AboveFloor(), learned=True)
+
+
 @settings.register
 class Gaussian(Units, Affine):
     """Real values with unit variance. On the visible side, data x reaches them as
@@ -32,11 +36,7 @@ class Gaussian(Units, Affine):
     The first `fit` takes offset and scale from the data. Only an RBM learns `log_std`.
     """
 
-    parameters: ClassVar[tuple[Parameter, ...]] = (
-        Parameter("log_std", 0, _AboveFloor(), learned=True),
-        Parameter("offset", 0),
-        Parameter("scale", 1),
-    )
+    parameters: ClassVar[tuple[Parameter, ...]] = _LOG_STD, Parameter("offset", 0), Parameter("scale", 1)
 
     def mean(self, field: Tensor) -> Tensor:
         return field
@@ -92,3 +92,24 @@ class ReLU(Units):
 
     def sample(self, field: Tensor, noise: Noise) -> Tensor:
         return ops.relu(field + ops.sqrt(ops.sigmoid(field)) * noise.normal(field))
+
+
+@settings.register
+class Auto(Units, Affine):
+    """Input whose type the first `fit` chooses.
+
+    An RBM replaces it. An autoencoder or denoising layer may be built before it sees data, so it keeps this type for
+    two-state and real values alike. The choice is then the weight `visible_is_real`, and goes wherever weights go.
+    """
+
+    parameters = (*Distant.parameters, Parameter("is_real", 1))
+    can_be_hidden = False
+
+    def settled(self, read: Callable[[str], np.ndarray]) -> Units:
+        if read("is_real")[0]:
+            return Gaussian()
+        rescaled = Rescaled().settled(read)
+        return Bernoulli() if rescaled.data_bounds() == Bernoulli.bounds else rescaled
+
+    def mean(self, field: Tensor) -> Tensor:
+        return ops.where(self.values["is_real"] > 0, field, ops.sigmoid(field))

@@ -4,17 +4,16 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from keras_dbn import settings
 from keras_dbn.backend import Tensor
-from keras_dbn.data.schema import Schema
-from keras_dbn.data.sizes import power_above
-from keras_dbn.data.stats import DataStats
+from keras_dbn.data import Adapter, DataStats, power_above
 from keras_dbn.units.base import Units
 from keras_dbn.units.bins import DRAWN_VALUES, Bins
-from keras_dbn.units.knots import COLUMN_ARRAYS, BlockShape, Knots
+from keras_dbn.units.knots import Knots
 
 _IMPOSSIBLE = -1e9
 _SHOWN_QUANTILES, _MOST_SHOWN_CLASSES = (0.1, 0.5, 0.9), 50
@@ -29,29 +28,23 @@ def _grouped(columns: Sequence[Bins]) -> list[list[int]]:
     return [list(group) for _, group in itertools.groupby(sorted(range(len(columns)), key=family), family)]
 
 
-def _block_arrays(columns: Sequence[Bins], features: list[int], shape: BlockShape) -> dict[str, np.ndarray]:
-    """The arrays that `shape.arrays` names, for these columns."""
-    arrays = {name: np.zeros(size) for name, size in shape.arrays().items()}
-    arrays["log_rates"][:] = _IMPOSSIBLE
-    for row, feature in enumerate(features):
-        one = columns[feature]
-        own = {"knots": one.knots, "rates": one.rates, "log_rates": np.log(one.rates), "log_widths": one.log_widths()}
-        own |= {"mean": one.mean, "is_number": one.kind == "number", "features": feature}
-        if shape.is_ordered:
-            basis, drawn = (
-                one.basis(),
-                np.reshape(one.quantiles or np.repeat(one.knots, DRAWN_VALUES), (-1, DRAWN_VALUES)),
-            )
-            own |= {"basis": basis, "inverse": np.linalg.pinv(basis - basis.mean(axis=0), 1e-7)}
-            own |= {"slopes": 1 / np.diff(one.knots), "quantiles": np.column_stack([drawn, drawn[:, -1]])}
-            own |= {"continuous": one.continuous}
-        for name, values in own.items():
-            arrays[name][(row, *map(slice, np.shape(values)))] = values
-    return arrays
+def _arrays_of(column: Bins, size: int) -> dict[str, np.ndarray]:
+    """What `knots.py` needs of one column, padded to `size` knots."""
+
+    def padded(values: Any, filler: float = 0.0) -> np.ndarray:
+        return np.pad(np.asarray(values, float), (0, size - len(values)), constant_values=filler)
+
+    arrays = {"knots": padded(column.knots), "rates": padded(column.rates), "log_widths": padded(column.log_widths())}
+    arrays |= {"log_rates": padded(np.log(column.rates), _IMPOSSIBLE), "mean": np.array(column.mean)}
+    if column.kind != "category":
+        drawn = np.reshape(column.quantiles or np.repeat(column.knots, DRAWN_VALUES), (-1, DRAWN_VALUES))
+        arrays["quantiles"] = np.pad(drawn, [(0, size - len(drawn)), (0, 1)], "edge")
+        arrays |= {"basis": padded(basis := column.basis()), "slopes": padded(1 / np.diff(column.knots))}
+        arrays["inverse"] = padded(np.linalg.pinv(basis - basis.mean(axis=0), 1e-7))
+    return arrays | {"is_number": np.array(column.kind == "number"), "continuous": np.array(column.continuous)}
 
 
-@settings.register
-@dataclasses.dataclass(frozen=True)
+@settings.component
 class Table(Knots):
     """Each column takes one of a few values: its classes, or knots along a number's own distribution.
 
@@ -64,44 +57,36 @@ class Table(Knots):
     """What the model subtracts from very large values before it rounds them."""
 
     def __post_init__(self) -> None:
-        blocks = [[self.columns[feature] for feature in group] for group in _grouped(self.columns)]
-        shapes = [(own[0].kind != "category", len(own), max(2, *(len(one.knots) for one in own))) for own in blocks]
-        object.__setattr__(self, "shapes", self.shapes or tuple(shapes))
+        tight = (max(2, *(len(self.columns[one].knots) for one in group)) for group in _grouped(self.columns))
+        object.__setattr__(self, "sizes", self.sizes or tuple(tight))
 
     @classmethod
-    def of(cls, stats: DataStats, schema: Schema | None, origin: np.ndarray | None) -> "Table":
+    def of(cls, stats: DataStats, adapter: Adapter) -> "Table":
         """The units of this data, in blocks of rounded sizes, so that tables of the same columns share programs."""
         x, y, weight = stats.sample
-        columns, weight = [], weight / weight[weight > 0].mean()
+        bins, weight = [], weight / weight[weight > 0].mean()
         for feature, values in enumerate((x if y is None else y).T):
-            known, column = ~np.isnan(values) & (weight > 0), schema.used[feature] if schema else None
+            known, column = ~np.isnan(values) & (weight > 0), adapter.schema and adapter.schema.used[feature]
             data = values[known].astype("float64"), weight[known].astype("float64")
-            is_class = column and column.classes
-            columns.append(
-                Bins.of_classes(*data, len(column.classes), column.kind) if is_class else Bins.of_numbers(*data)
-            )
-        shapes = [
-            (is_ordered, count, power_above(size, 2) if size <= 16 else size + -size % (power_above(size, 2) // 4))
-            for is_ordered, count, size in cls(tuple(columns)).shapes
-        ]
-        return cls(tuple(columns), () if origin is None else tuple(origin.tolist()), shapes=tuple(shapes))
+            classes = (len(column.classes), column.kind) if column and column.classes else None
+            bins.append(Bins.of_classes(*data, *classes) if classes else Bins.of_numbers(*data))
+        steps = {size: power_above(size, 2) // (1 if size <= 16 else 4) for size in cls(tuple(bins)).sizes}
+        sizes = tuple(size + -size % steps[size] for size in cls(tuple(bins)).sizes)
+        return cls(tuple(bins), () if adapter.origin is None else tuple(adapter.origin.tolist()), sizes=sizes)
 
     @functools.cached_property
-    def _arrays(self) -> list[dict[str, np.ndarray]]:
-        blocks = zip(_grouped(self.columns), self.shapes, strict=True)
-        return [_block_arrays(self.columns, features, BlockShape(*shape)) for features, shape in blocks]
+    def _sizes(self) -> dict[int, int]:
+        """The number of units of each feature, in the order of the states."""
+        return {one: size for group, size in zip(_grouped(self.columns), self.sizes, strict=True) for one in group}
 
     def in_programs(self) -> tuple[Units, dict[str, np.ndarray]]:
-        by_column = {
-            "place": np.concatenate(_grouped(self.columns)).argsort(),
-            "mean": [one.mean for one in self.columns],
-            "error_scale": [1 / one.std if one.kind == "number" else 1 for one in self.columns],
-            "is_number": [one.kind == "number" for one in self.columns],
-            "lowest": [one.knots[0] for one in self.columns],
-            "highest": [one.knots[-1] for one in self.columns],
-        }
-        arrays = [*(array for block in self._arrays for array in block.values()), *map(by_column.get, COLUMN_ARRAYS)]
-        return Knots(shapes=self.shapes), {"table": np.concatenate(arrays, axis=None)}
+        """There are arrays with a value for each feature, and arrays for each block, whose names end in its number."""
+        rows = [(one.mean, one.knots[0], one.knots[-1], one.kind == "number", 1 / one.std) for one in self.columns]
+        arrays = dict(zip(("mean", "lowest", "highest", "is_number", "per_std"), np.array(rows).T, strict=True))
+        for number, group in enumerate(_grouped(self.columns)):
+            own = [_arrays_of(self.columns[one], self.sizes[number]) | {"features": np.array(one)} for one in group]
+            arrays |= {f"{name}_{number}": np.stack([one[name] for one in own]) for name in own[0]}
+        return Knots(sizes=self.sizes), arrays | {"place": np.argsort(list(self._sizes))}
 
     def state_features(self, features: int) -> np.ndarray:
         if features != len(self.columns):
@@ -109,19 +94,15 @@ class Table(Knots):
                 f"These Table units have {len(self.columns)} columns, and the rows have {features}. "
                 "They take their columns from the data: call `fit` on a new model before you build it or use it."
             )
-        return np.concatenate(
-            [np.repeat(own, shape[2]) for own, shape in zip(_grouped(self.columns), self.shapes, strict=True)]
-        )
+        return np.repeat(list(self._sizes), list(self._sizes.values()))
 
     def probabilities(self, v: np.ndarray) -> list[np.ndarray]:
-        """For each column, the probabilities of its knots under the states `v`, as (rows, knots)."""
-        found, owners = {}, self.state_features(len(self.columns))
-        for block in self._arrays:
-            for row, feature in enumerate(block["features"].astype(int)):
-                own = v[:, owners == feature]
-                p = (own @ block["inverse"][row] if "inverse" in block else own) + block["rates"][row]
-                found[feature] = p.clip(0, 1)[:, : len(self.columns[feature].knots)].astype(v.dtype)
-        return [found[feature] for feature in range(len(self.columns))]
+        found, owners = [], self.state_features(len(self.columns))
+        for feature, column in enumerate(self.columns):
+            arrays, own = _arrays_of(column, self._sizes[feature]), v[:, owners == feature]
+            p = (own @ arrays["inverse"] if "inverse" in arrays else own) + arrays["rates"]
+            found.append(p.clip(0, 1)[:, : len(column.knots)].astype(v.dtype))
+        return found
 
     def choices(self, width: int) -> tuple[np.ndarray, ...]:
         """The commonest classes, and a low, a middle and a high value of each number."""
@@ -139,10 +120,10 @@ class Table(Knots):
     def start(self, stats: DataStats) -> dict[str, Tensor]:
         return {}
 
-    def learned_range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def learned_range(self) -> tuple[Any, Any, Any] | None:
         ends = np.array([(one.knots[0], one.knots[-1], one.rows) for one in self.columns]).T
         # About 2 / rows of new values are records. Five times that is rare, even after outliers were cut off.
-        return ends[0], ends[1], 10 / (ends[2] + 10) + 0.002
+        return (ends[0], ends[1], 10 / (ends[2] + 10) + 0.002) if self.columns else None
 
     def data_bounds(self) -> None:
         return None

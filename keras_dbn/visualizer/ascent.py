@@ -34,10 +34,8 @@ def _unit_length(x: Tensor) -> Tensor:
     return ops.divide_no_nan(x, ops.sqrt(ops.sum(x * x, axis=1, keepdims=True)))
 
 
-def ascend(
-    objective: Callable[[Tensor], Tensor], start: Tensor, norm: Tensor, bounds: Tensor | None, steps: Tensor
-) -> Tensor:
-    """Climbs `objective`, which scores flat rows, at length `norm` and within `bounds`, of shape (2, features).
+def ascend(objective: Callable[[Tensor], Tensor], start: Tensor, norm: Tensor, bounds: Tensor, steps: Tensor) -> Tensor:
+    """Climbs `objective`, which scores flat rows, at length `norm` and within any `bounds`, of shape (2, features).
 
     Steps lengthen while the direction holds and shorten when it reverses. Comparing values instead would
     stall on the rounding of a mixed-precision model.

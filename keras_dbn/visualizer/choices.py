@@ -1,7 +1,7 @@
 """Inputs whose columns each take one of a few values. Those are tried in turn, since there is no slope to climb."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,8 @@ class Choices(NamedTuple):
             effects[own] -= np.average(effects[own], axis=0, weights=self.rates[own])
         return effects
 
-    def optima(
-        self, activations: Activations, chosen: np.ndarray, restarts: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Random rows, with one column after another set to what most raises their unit, and what that reaches."""
+    def optima(self, activations: Activations, chosen: np.ndarray, restarts: int, rng: Any) -> np.ndarray:
+        """Sets one column after another of random rows to what most raises their unit. Adds what they reach."""
         rows, units = np.tile(self.random_rows(restarts, rng), (len(chosen), 1)), np.repeat(chosen, restarts)
         numbers = np.arange(len(rows))
         for column in np.tile(np.unique(self.columns), _SWEEPS):
@@ -51,4 +49,4 @@ class Choices(NamedTuple):
             tried[:, :, self.features[own[0]]] = self.values[own]
             scores = activations(tried.reshape(-1, rows.shape[1])).reshape(len(rows), len(own), -1)
             rows = tried[numbers, scores[numbers, :, units].argmax(axis=1)]
-        return rows, activations(rows)[numbers, units]
+        return np.column_stack([rows, activations(rows)[numbers, units]])

@@ -6,11 +6,9 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import samplers
-from keras_dbn.backend import backend
-from keras_dbn.core.deep import Alternating
-from keras_dbn.core.network import LevelWeights
-from keras_dbn.models.dbm import DeepBoltzmannMachine
-from keras_dbn.models.rbm import RBMLayer
+from keras_dbn.backend import Tensor, backend
+from keras_dbn.core import Alternating, LevelWeights
+from keras_dbn.models import Model, RBMLayer
 from keras_dbn.sampling import chains
 
 # A bias that no input to a discrete unit outweighs.
@@ -26,9 +24,7 @@ def states(level: LevelWeights, units: np.ndarray, others_off: bool, on: bool = 
     return np.where(columns == places, 1 if on else off, rest).astype(level.variables["kernel"].dtype)
 
 
-def in_belief_network(
-    rbms: Sequence[RBMLayer], clamped: np.ndarray, steps: int, mean: bool, key: np.ndarray
-) -> np.ndarray:
+def in_belief_network(rbms: Sequence[RBMLayer], clamped: np.ndarray, steps: int, mean: bool, key: Tensor) -> np.ndarray:
     """The last of `rbms` is the top of the network."""
     if np.isnan(clamped).any():
         top = rbms[-1].trainer.generator()
@@ -37,9 +33,7 @@ def in_belief_network(
     return chains.top_down([rbm.level_weights().machine() for rbm in rbms], clamped, mean, key)
 
 
-def in_deep_machine(
-    model: DeepBoltzmannMachine, index: int, clamped: np.ndarray, steps: int, mean: bool, key: np.ndarray
-) -> np.ndarray:
+def in_deep_machine(model: Model, index: int, clamped: np.ndarray, steps: int, mean: bool, key: Tensor) -> np.ndarray:
     """The whole machine runs, with each row's own biases on the hidden layer `index`."""
     machine = (generator := model.trainer.generator()).machine
     assert isinstance(machine.coupling, Alternating)
@@ -49,6 +43,5 @@ def in_deep_machine(
     values = list(machine.values)
     values[layer % 2] = values[layer % 2] | {"bias": values[layer % 2]["bias"] + ops.convert_to_tensor(push)}
     start, length = generator.starting_states(len(clamped), key), backend.trip_count(steps)
-    return backend.to_numpy(
-        chains.draw(machine._replace(values=tuple(values)), samplers.PCD(), start, length, mean, key)
-    )
+    pushed = machine._replace(values=(values[0], values[1]))
+    return backend.to_numpy(chains.draw(pushed, samplers.PCD(), start, length, mean, key))

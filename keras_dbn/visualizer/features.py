@@ -11,26 +11,18 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_dbn import settings
-from keras_dbn.backend import Tensor, backend, noise
-from keras_dbn.backend.programs import ProgramCache
-from keras_dbn.core.inference import in_chunks, tensors_are_whole
+from keras_dbn import plots, settings
+from keras_dbn.backend import ProgramCache, Tensor, backend, noise
+from keras_dbn.core import in_chunks, tensors_are_whole
 from keras_dbn.couplings import Coupling
-from keras_dbn.data import checks
-from keras_dbn.data.adapter import Adapter
-from keras_dbn.data.rows import Rows
-from keras_dbn.data.sizes import pad
-from keras_dbn.data.sources import Reader
-from keras_dbn.models import dbn
-from keras_dbn.models.base import Model
-from keras_dbn.models.dbm import DeepBoltzmannMachine
-from keras_dbn.models.halves import Half
-from keras_dbn.models.level import Level
+from keras_dbn.data import Adapter, Reader, Rows, checks, pad
+from keras_dbn.models import DeepBoltzmannMachine, Half, Level, Model, dbn
 from keras_dbn.units import Counts
 from keras_dbn.visualizer import ascent, clamping, filters, probe
 from keras_dbn.visualizer.choices import Choices
 from keras_dbn.visualizer.space import Space
 
+Viewed = keras.Layer | Sequence[keras.Layer]
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
 _MOST_CHUNK_ROWS, _COMPARED_STEPS = 2048, 10
@@ -68,29 +60,19 @@ class FeatureVisualizer:
         seed: Fixes starting points and samples.
     """
 
-    def __init__(
-        self,
-        model: keras.Layer | Sequence[keras.Layer],
-        data: Any = None,
-        input_shape: Sequence[int] | None = None,
-        seed: int = 0,
-    ) -> None:
-        if isinstance(model, Half) and model.part == "encode":
-            model = model.autoencoder
-        members = list(model) if isinstance(model, list | tuple) else [model]
+    def __init__(self, model: Viewed, data: Any = None, input_shape: Any = None, seed: int = 0) -> None:
+        model = model.autoencoder if isinstance(model, Half) and model.part == "encode" else model
+        members: list[keras.Layer] = list(model) if isinstance(model, list | tuple) else [model]
         for member in members:
             if not isinstance(member, keras.Layer) or not member.built:
-                raise ValueError(
-                    f"`model` must be a built Keras model, or a list of built layers. Received: {member!r}. "
-                    "If it has no weights yet, call `fit` or `build` first."
-                )
+                kinds = "a built Keras model or a list of built layers; with no weights yet, call `fit` first"
+                raise ValueError(f"`model` must be {kinds}. Received: {member!r}")
         self.layers = [layer for member in members for layer in probe.leaf_layers(member)]
         """The layers that `layer` counts."""
         self._targets = self.layers + probe.wrapped_layers(self.layers)
         self._members, self._seed = members, noise.resolve_seed(seed)
-        self._is_chain = all(
-            isinstance(member, keras.Sequential | Model) or not isinstance(member, keras.Model) for member in members
-        )
+        models = [member for member in members if isinstance(member, keras.Model)]
+        self._is_chain = all(isinstance(member, keras.Sequential | Model) for member in models)
         own_shape = _row_shape(members[0])
         self._schema = getattr(self.layers[0], "schema", None)
         adapter = Adapter(own_shape, self._schema) if own_shape else Adapter()
@@ -109,7 +91,6 @@ class FeatureVisualizer:
         self._chunk_rows = int(np.clip(_CHUNK_VALUES // widest, 1, _MOST_CHUNK_ROWS))
         self._variables = [variable for member in members for variable in member.variables]
         self._programs = ProgramCache()
-        self._unit_counts: dict[int, int] = {}
 
     def _forward(self, x: Tensor) -> None:
         x, earlier = ops.reshape(x, (-1, *self._model_shape)), tensors_are_whole.set(True)
@@ -125,26 +106,14 @@ class FeatureVisualizer:
         return self._programs.run(index, function, (x,), self._variables)
 
     def _select(self, layer: int | str, units: Indices) -> tuple[int, np.ndarray]:
-        index = probe.find_layer(self.layers, layer)
-        if index not in self._unit_counts:
-            self._unit_counts[index] = (
-                getattr(self._targets[index], "units", None)
-                or (self._activations(index, np.zeros((1, self._width), "float32")).shape[1])
-            )
-        count = self._unit_counts[index]
-        chosen = (
-            np.arange(count) if units is None else np.array(list(units) if isinstance(units, Iterable) else [units])
-        )
-        if (
-            not chosen.size
-            or chosen.ndim > 1
-            or chosen.dtype.kind not in "iu"
-            or not 0 <= chosen.min() <= chosen.max() < count
-        ):
-            raise ValueError(
-                f"`{self._targets[index].name}` has {count} units, so `units` must be integers from 0 to "
-                f"{count - 1}. Received: units={units!r}"
-            )
+        """The layer's place among the targets, and the numbers of the chosen units."""
+        index, blank = probe.find_layer(self.layers, layer), np.zeros((1, self._width), "float32")
+        count = getattr(self._targets[index], "units", None) or self._activations(index, blank).shape[1]
+        listed = range(count) if units is None else units if isinstance(units, Iterable) else [units]
+        chosen = np.array(list(listed))
+        if chosen.ndim > 1 or chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
+            limits = f"has {count} units, so `units` must be integers from 0 to {count - 1}"
+            raise ValueError(f"`{self._targets[index].name}` {limits}. Received: units={units!r}")
         return index, chosen.astype(backend.index)
 
     def num_units(self, layer: int | str) -> int:
@@ -167,7 +136,7 @@ class FeatureVisualizer:
         return weighted.reshape(pictures.shape)
 
     def legible(self, layer: int | str, pictures: np.ndarray) -> np.ndarray:
-        """Standardised pictures as `compare` shows them: cut to what a convolution's unit sees, or else `along_data`."""
+        """Standardised pictures as `compare` shows them: cut to what a convolution sees, or else `along_data`."""
         index = probe.find_layer(self.layers, layer)
         if self._is_local(index):
             return filters.cropped(pictures, self._weighted(index))
@@ -179,9 +148,9 @@ class FeatureVisualizer:
 
     # Activation maximisation.
 
-    def _ascend_units(
-        self, index: int, regularizer: Any, units: Tensor, start: Tensor, scaling: Tensor, *limits: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _ascend(self, index: int, regularizer: Any, units: Tensor, start: Tensor, scaling: Tensor, *limits: Any) -> Any:
+        """Climbs from each row of `start` for its unit. Returns the optima, with what they reach as a last column."""
+
         def activation(z: Tensor) -> Tensor:
             return probe.own_pre_activation(self._forward, self._targets[index], z * scaling[1] + scaling[0], units)
 
@@ -189,7 +158,7 @@ class FeatureVisualizer:
             return activation(z) - regularizer(ops.reshape(z, (-1, *self.input_shape)))
 
         optima = ascent.ascend(objective if regularizer else activation, start, *limits)
-        return optima, activation(optima)
+        return ops.concatenate([optima, activation(optima)[:, None]], axis=1)
 
     def maximize(
         self,
@@ -223,43 +192,33 @@ class FeatureVisualizer:
             raise ValueError(f'`reduce` must be "best", "mean" or "all". Received: reduce={reduce!r}')
         if value_range is not None and not (len(value_range) == 2 and value_range[0] < value_range[1]):
             raise ValueError(f"`value_range` must be (low, high). Received: value_range={value_range!r}")
+        is_counts = isinstance(getattr(self.layers[0], "visible", None), Counts)
+        (offset, scale), rng = self._space.scaling(), np.random.default_rng(self._seed)
         if choices := self._choices:
             if reduce == "mean" or norm or value_range or regularizer:
-                raise ValueError(
-                    "Each column takes one of its values, so there is no mean, `norm`, range or regularizer."
-                )
-            rng, activate = np.random.default_rng(self._seed), functools.partial(self._all_activations, index)
-            return self._kept(*choices.optima(activate, chosen, restarts, rng), restarts, reduce, report, lambda x: x)
-        is_counts = isinstance(getattr(self.layers[0], "visible", None), Counts)
-        value_range = value_range or ((0, math.inf) if is_counts else None)
-        (mean_length, signed), (offset, scale) = self._space.extent, self._space.scaling()
-        length = np.float32(mean_length if norm is None else settings.check_between("norm", norm, 1e-30, math.inf))
-        bounds = None if value_range is None else (np.array(value_range, "float32")[:, None] - offset) / scale
-        starts = np.random.default_rng(self._seed).uniform(-1 if signed else 0, 1, (restarts, self._width))
-        starts, limits = (
-            starts.astype("float32"),
-            (np.stack([offset, scale]), length, bounds, backend.trip_count(steps)),
-        )
+                raise ValueError("Each column takes one of its values: there is no mean, `norm`, range or regularizer.")
+            activations = functools.partial(self._all_activations, index)
+            found = choices.optima(activations, chosen, restarts, rng)
+        else:
+            value_range = value_range or ((0, math.inf) if is_counts else None)
+            mean_length, signed = self._space.extent
+            length = np.float32(mean_length if norm is None else settings.check_between("norm", norm, 1e-30, math.inf))
+            bounds = None if value_range is None else (np.array(value_range, "float32")[:, None] - offset) / scale
+            starts = rng.uniform(-int(signed), 1, (restarts, self._width)).astype("float32")
+            limits = np.stack([offset, scale]), length, bounds, backend.trip_count(steps)
 
-        def ascend(rows: np.ndarray) -> tuple[Tensor, Tensor]:
-            args = index, regularizer, chosen[rows // restarts], starts[rows % restarts], *limits
-            return self._programs.run("ascent", self._ascend_units, args, self._variables)
+            def ascend(rows: np.ndarray) -> Tensor:
+                args = index, regularizer, chosen[rows // restarts], starts[rows % restarts], *limits
+                return self._programs.run("ascent", self._ascend, args, self._variables)
 
-        def restore(z: np.ndarray) -> np.ndarray:
-            return (z * scale + offset).round() if is_counts and reduce != "mean" else z * scale + offset
+            found = self._chunked(ascend, len(chosen) * restarts)
 
-        optima, activations = self._chunked(ascend, len(chosen) * restarts)
-        return self._kept(optima, activations, restarts, reduce, report, restore)
-
-    def _kept(
-        self, optima: np.ndarray, activations: np.ndarray, restarts: int, reduce: str, report: bool, restore: Any
-    ) -> Any:
-        optima, activations = optima.reshape(-1, restarts, self._width), activations.reshape(-1, restarts)
-        kept = optima if reduce == "all" else optima.mean(axis=1)
-        if reduce == "best":
-            kept = optima[np.arange(len(optima)), activations.argmax(axis=1)]
-        inputs = restore(kept).reshape(*kept.shape[:-1], *self.input_shape)
-        return Optima(inputs, activations, _agreement(optima)) if report else inputs
+        found = found.reshape(len(chosen), restarts, -1)
+        optima, reached = found[..., :-1], found[..., -1]
+        best = optima[np.arange(len(optima)), reached.argmax(axis=1)]
+        kept = {"all": optima, "mean": optima.mean(axis=1), "best": best}[reduce] * scale + offset
+        inputs = (kept.round() if is_counts and reduce != "mean" else kept).reshape(*kept.shape[:-1], *self.input_shape)
+        return Optima(inputs, reached, _agreement(optima)) if report else inputs
 
     @functools.cached_property
     def _choices(self) -> Choices | None:
@@ -294,14 +253,11 @@ class FeatureVisualizer:
         labels = [(one.name, one.decode(value)[0]) for one, value in zip(columns, choices.values, strict=True)]
         return pd.DataFrame(effects[:, chosen], pd.MultiIndex.from_tuples(labels, names=["column", "value"]), chosen)
 
-    def _chunked(self, function: Callable[[np.ndarray], Sequence[Tensor]], count: int) -> list[np.ndarray]:
+    def _chunked(self, function: Callable[[np.ndarray], Tensor], count: int) -> np.ndarray:
         """`function` of the numbers below `count`, in equal chunks that bound memory."""
         size = math.ceil(count / math.ceil(count / self._chunk_rows))
-        results = [
-            [backend.on_host(array) for array in function(pad(np.arange(start, min(start + size, count)), size))]
-            for start in range(0, count, size)
-        ]
-        return [np.concatenate(array)[:count] for array in zip(*results, strict=True)]
+        chunks = (pad(np.arange(start, min(start + size, count)), size) for start in range(0, count, size))
+        return np.concatenate([backend.on_host(function(numbers)) for numbers in chunks])[:count]
 
     # Sampling.
 
@@ -316,9 +272,8 @@ class FeatureVisualizer:
                 raise ValueError("Its layers need not form a stack.")
             dbn.check_belief_network(self.layers[: index + 1])
         except ValueError as reason:
-            raise ValueError(
-                f"`sample` needs a deep belief network, and this model is not generative. Use `maximize`. {reason}"
-            ) from None
+            problem = "`sample` needs a deep belief network, and this model is not generative."
+            raise ValueError(f"{problem} Use `maximize`. {reason}") from None
         return functools.partial(clamping.in_belief_network, self.layers[: index + 1])
 
     def sample(
@@ -346,21 +301,17 @@ class FeatureVisualizer:
         settings.check_count("num_samples", num_samples)
         settings.check_count("steps", steps)
         if reduce not in ("all", "mean", "difference") or others not in ("free", "off"):
-            raise ValueError(
-                '`reduce` must be "all", "mean" or "difference", and `others` "free" or "off". '
-                f"Received: {reduce!r} and {others!r}"
-            )
+            choices = '"all", "mean" or "difference", and `others` "free" or "off"'
+            raise ValueError(f"`reduce` must be {choices}. Received: {reduce!r} and {others!r}")
         if reduce == "difference" and level.hidden.group_width > 1:
             raise ValueError(f'One of a group of {level.hidden} units cannot be held off. Use `reduce="mean"`.')
 
-        def draw(on: bool, rows: np.ndarray) -> list[np.ndarray]:
+        def draw(on: bool, rows: np.ndarray) -> np.ndarray:
             states = clamping.states(level.level_weights(), chosen[rows // num_samples], others == "off", on)
-            return [
-                self._space.with_origin(sampler(states, steps, reduce != "all", noise.make_key(self._seed, rows[0])))
-            ]
+            return self._space.with_origin(sampler(states, steps, reduce != "all", noise.make_key(self._seed, rows[0])))
 
         def drawn(on: bool) -> np.ndarray:
-            x = self._chunked(functools.partial(draw, on), len(chosen) * num_samples)[0]
+            x = self._chunked(functools.partial(draw, on), len(chosen) * num_samples)
             x = x.reshape(len(chosen), num_samples, *self.input_shape)
             return x if reduce == "all" else x.mean(axis=1)
 
@@ -388,9 +339,7 @@ class FeatureVisualizer:
         """The names of the features with the largest weights in `combine`, strongest first, as (units, count)."""
         names = np.asarray(vocabulary)
         if names.shape != (self._width,):
-            raise ValueError(
-                f"`vocabulary` needs a name for each of {self._width} features. Received: shape {names.shape}"
-            )
+            raise ValueError(f"`vocabulary` needs a name for each of {self._width} features. Received: {names.shape}")
         weights = self.combine(layer, units, None).reshape(-1, self._width)
         return names[np.argsort(-weights, axis=1)[:, : settings.check_count("count", count)]]
 
@@ -418,8 +367,6 @@ class FeatureVisualizer:
         Given `data`, the model's pictures go through `along_data`. A convolution's are cut to what its unit sees.
         For a table, it shows the `responses` of the first 12.
         """
-        from keras_dbn import plots
-
         index, chosen = self._select(layer, units)
         title = f"Layer {index}: {self._targets[index].name}"
         if self.is_table:

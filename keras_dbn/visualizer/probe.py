@@ -9,11 +9,9 @@ import numpy as np
 from keras import ops
 
 from keras_dbn.backend import Tensor
-from keras_dbn.core.machine import Machine
-from keras_dbn.core.network import LevelWeights
+from keras_dbn.core import LevelWeights, Machine
 from keras_dbn.couplings import Dense
-from keras_dbn.models.autoencoder import UnrolledAutoencoder
-from keras_dbn.models.level import Level
+from keras_dbn.models import Level, UnrolledAutoencoder
 
 
 def leaf_layers(model: keras.Layer) -> list[keras.Layer]:

@@ -7,10 +7,8 @@ import keras
 import numpy as np
 
 from keras_dbn.backend import to_numpy
-from keras_dbn.data import checks
-from keras_dbn.data.pca import principal_axes
-from keras_dbn.data.rows import Rows
-from keras_dbn.models.level import Level
+from keras_dbn.data import Rows, checks, principal_axes
+from keras_dbn.models import Level
 
 _AXIS_ROWS, _FEWEST_AXES = 1000, 100
 

@@ -16,6 +16,10 @@ HERE = Path(__file__).parent
 TOLERANCE = 0.05
 
 
+def device_of(x):
+    return ", ".join(f"{one.platform}:{one.id}" for one in x.devices()) if hasattr(x, "devices") else str(x.device)
+
+
 def work(names, path):
     """Runs every model's hot loops, and saves their results and the devices that held them."""
     sys.path.insert(0, str(HERE.parent))
@@ -23,20 +27,20 @@ def work(names, path):
 
     from keras_dbn.backend import NAME, backend
 
-    devices, make_program = set(), backend._program
+    devices, make_program = set(), backend.program
 
-    def watched(function, variables, *options):
-        program = make_program(function, variables, *options)
+    def watched(*options):
+        program = make_program(*options)
 
-        def run(tensors):
-            outputs = program(tensors)
+        def run(function, variables, tensors):
+            outputs = program(function, variables, tensors)
             held = [*keras.tree.flatten(outputs), *(variable.value for variable in variables)]
-            devices.update(backend.device_of(x) for x in held if keras.ops.is_tensor(x))
+            devices.update(device_of(x) for x in held if keras.ops.is_tensor(x))
             return outputs
 
         return run
 
-    backend._program = watched
+    backend.program = watched
     import catalogue
 
     results = {name: catalogue.hot_loops(name)[1] for name in names or catalogue.MODELS}

@@ -18,8 +18,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
 
 import keras_dbn as kd
-from keras_dbn.planning.columns import find_schema
 from keras_dbn.estimators import DBNClassifier, DBNRegressor, RBMImputer
+from keras_dbn.planning.columns import find_schema
 
 FILES = {"penguins": "penguins.csv", "german": "german.csv", "wine": "winequality-white.csv", "adult": "adult.csv.gz"}
 ADULT = """age workclass fnlwgt education education-num marital-status occupation relationship race sex capital-gain

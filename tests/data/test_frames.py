@@ -3,14 +3,13 @@
 import datetime
 import decimal
 import functools
-from pathlib import Path
 
 import keras
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support import assert_same_weights, only_on, people
+from support import TESTS, assert_same_weights, only_on, people
 
 import keras_dbn as kd
 from keras_dbn.planning.columns import find_schema
@@ -225,7 +224,7 @@ def test_guesses_come_back_as_the_columns_own_objects():
 
 
 def test_a_table_model_of_format_2_opens_whole():
-    fixtures = Path(__file__).parent / "fixtures"
+    fixtures = TESTS / "saving" / "fixtures"
     rbm, rows = keras.saving.load_model(fixtures / "format_2_table.keras"), pd.read_csv(fixtures / "format_2_table.csv")
     np.testing.assert_allclose(rbm.encode(rows), rows.filter(like="code"), atol=1e-5)
     assert rbm.impute(rows)["city"].tolist() == rows["best_city"].tolist()

@@ -6,14 +6,13 @@ import functools
 import pickle
 import re
 import zipfile
-from pathlib import Path
 
 import catalogue
 import keras
 import numpy as np
 import pytest
 from catalogue import MODELS, train
-from support import assert_same_weights, only_on
+from support import TESTS, assert_same_weights, only_on
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -88,7 +87,7 @@ def test_only_documented_names_are_public(name, model):
     assert catalogue.public_model_classes() == {type(make()) for make, _ in MODELS.values()}
     stock = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     stock.compile("sgd", "mse")
-    documented = set(re.findall(r"`(\w+)`", (Path(__file__).parent.parent / "docs" / "api.md").read_text()))
+    documented = set(re.findall(r"`(\w+)`", (TESTS.parent / "docs" / "api.md").read_text()))
     assert {name for name in dir(model) if name[0] != "_"} - {*dir(stock), "history", *documented} == set()
 
 

@@ -10,8 +10,8 @@ from keras import ops
 
 import keras_dbn as kd
 from keras_dbn.backend import noise, to_numpy
-from keras_dbn.data.batch import Batch
 from keras_dbn.core.stack import Stack
+from keras_dbn.data.batch import Batch
 from keras_dbn.units.bins import Bins
 
 COLUMNS = (
@@ -59,7 +59,10 @@ def test_chains_on_table_units_match_the_free_energy():
 def conditionals(rbm, row, known):
     """Mean field in NumPy, over whole rows: for each of `ROWS`, the product of its columns' probabilities."""
     kernel, visible_bias, hidden_bias = rbm.get_weights()
-    states, owner = to_numpy(rbm.level_weights().machine().visible.standardize(ops.array(ROWS))), rbm.visible.state_features(3)
+    states, owner = (
+        to_numpy(rbm.level_weights().machine().visible.standardize(ops.array(ROWS))),
+        rbm.visible.state_features(3),
+    )
     rates = np.prod(list(itertools.product(*(column.rates for column in COLUMNS))), axis=1)
     v = seen = states[row] * np.isin(owner, known)
     for _ in range(rbm.sampler.k):

@@ -7,13 +7,11 @@ import keras
 from keras import ops
 
 from keras_dbn.backend import Tensor, backend
-from keras_dbn.core.network import Network
-from keras_dbn.data.batch import Batch
-from keras_dbn.data.rows import join
-from keras_dbn.models import fitting
+from keras_dbn.core import Network
+from keras_dbn.data import Batch, join
+from keras_dbn.models.fitting import Fitter
 from keras_dbn.models.level import Level
-from keras_dbn.training.runner import current_turn
-from keras_dbn.training.trainable import Logs
+from keras_dbn.training import Logs, current_turn
 
 if TYPE_CHECKING:
     from keras_dbn.models.base import Model
@@ -35,13 +33,9 @@ def run(model: "Model", levels: Sequence[Level], data: Any, training: bool) -> L
 
         return backend.in_users_program(traced_step, lambda: trainer.runner().network)
 
-    rows = (
-        fitting.read_batch(model, levels, x, y, weight)
-        if training
-        else fitting.read_for_testing(model, levels[0], x, y, weight)
-    )
+    rows = Fitter(model, levels).batch(training, x, y, weight)
     network, chunk = trainer.runner().network, join(list(rows.chunks()))
-    return backend.eagerly(lambda: step(network, _batch(network, tuple(chunk), rows.has_gaps)))()
+    return backend.eagerly(lambda: step(network, _batch(network, tuple(chunk), rows.has_gaps)))
 
 
 def _batch(network: Network, data: Any, has_gaps: bool, number: Tensor = 0, origin: Tensor = None) -> Batch:

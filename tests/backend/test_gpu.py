@@ -7,18 +7,13 @@ import catalogue
 import gpu_audit
 import numpy as np
 import pytest
-from support import BACKEND, make_rbm, only_on, run_python
+from support import BACKEND, TESTS, make_rbm, only_on, run_python
 
 from keras_dbn.backend import backend
-from keras_dbn.backend.programs import compiled, shared_programs
+from keras_dbn.backend.programs import compiled
 
 HERE = Path(__file__).parent
 pytestmark = [only_on("tensorflow", "jax")]
-
-
-@pytest.fixture
-def _accelerator(monkeypatch):
-    monkeypatch.setattr(backend, "on_accelerator", lambda: True)
 
 
 @pytest.mark.slow
@@ -40,7 +35,7 @@ def test_each_replica_is_sent_only_its_own_rows():
     run_python(HERE / "gpu_worker.py", "replicas")
 
 
-@pytest.mark.usefixtures("_accelerator")
+@pytest.mark.usefixtures("accelerator")
 def test_sampling_compiles_once_for_any_number_of_steps(programs):
     rbm = make_rbm(17, 3)  # a shape that no other test has
     rbm.sample(4, 5)
@@ -50,7 +45,7 @@ def test_sampling_compiles_once_for_any_number_of_steps(programs):
     assert len(programs) == compiled > 0
 
 
-@pytest.mark.usefixtures("_accelerator")
+@pytest.mark.usefixtures("accelerator")
 def test_an_accelerators_loop_takes_each_turn_once_and_in_order():
     digits = compiled(lambda count: backend.loop(count, lambda i, total: (3 * total + i) % 1009, 0))
     for count in (0, 1, 31, 32, 33, 100):
@@ -83,7 +78,7 @@ def test_the_audit_sees_a_callback():
 def test_the_gpu_command_reports_and_fails_without_a_gpu(tmp_path):
     path = tmp_path / "gpu.json"
     arguments = ["--json", path, "--models", "denoising", "--no-benchmark"]
-    result = run_python(HERE / "benchmarks" / "gpu.py", *arguments, check=False, CUDA_VISIBLE_DEVICES="")
+    result = run_python(TESTS / "benchmarks" / "gpu.py", *arguments, check=False, CUDA_VISIBLE_DEVICES="")
     report = json.loads(path.read_text())
     assert (result.returncode, report["backend"], report["on_gpu"], report["agrees"]) == (1, BACKEND, False, True)
     assert report["differences"]["denoising"]["weights"] < 1e-4

@@ -1,15 +1,17 @@
 """Alike models share compiled programs. That must save the compiling, and change nothing else."""
 
 import gc
+import os
 import weakref
 
 import keras
 import numpy as np
 import pytest
-from support import assert_same_weights, only_on
+from support import assert_same_weights, only_on, people
 
 import keras_dbn as kd
-from keras_dbn.backend.programs import shared_programs
+from keras_dbn.backend import ProgramCache
+from keras_dbn.backend import programs as programs_module
 
 pytestmark = [only_on("tensorflow", "jax")]
 
@@ -24,8 +26,7 @@ def trained(x, optimizer=None, metrics=None, change=lambda model: None, kind=kd.
 
 
 def test_an_alike_model_is_not_traced_and_uses_its_own_variables(bits, monkeypatch):
-    trained(bits)
-    first = trained(bits)  # the second of its kind makes the stand-in
+    first = trained(bits)
     before, codes = first.get_weights(), first.predict(bits)
     settings = {"optimizer": lambda: keras.optimizers.SGD(0.3), "seed": 1, "name": "other"}
     with monkeypatch.context() as patch:
@@ -35,7 +36,7 @@ def test_an_alike_model_is_not_traced_and_uses_its_own_variables(bits, monkeypat
     assert_same_weights(first, before)
     np.testing.assert_array_equal(first.predict(bits), codes)
 
-    shared_programs.clear()
+    monkeypatch.setattr(programs_module, "shared_programs", ProgramCache())
     alone = trained(bits, **settings)
     assert_same_weights(second, alone)
     np.testing.assert_array_equal(second_codes, alone.predict(bits))
@@ -66,12 +67,12 @@ CHANGES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_model_that_differs_trains_as_it_would_alone(bits, change):
-    for options in ({}, {}, CHANGES[change]):
-        trained(bits, **options)
+def test_a_model_that_differs_trains_as_it_would_alone(bits, change, monkeypatch):
+    trained(bits)
     after_another = trained(bits, **CHANGES[change])
-    shared_programs.clear()
-    alone = trained(bits, **CHANGES[change])
+    with monkeypatch.context() as patch:
+        patch.setattr(programs_module, "shared_programs", ProgramCache())
+        alone = trained(bits, **CHANGES[change])
     assert_same_weights(after_another, alone)
     assert after_another.history.history == alone.history.history
 
@@ -96,7 +97,6 @@ def test_another_models_optimizer_is_refused(bits):
 
 
 def test_sharing_outlives_the_first_model_and_does_not_hold_it(bits):
-    trained(bits, sparsity=0.123)
     first = trained(bits, sparsity=0.123)
     expected, reference = first.get_weights(), weakref.ref(first)
     del first
@@ -112,3 +112,41 @@ def test_a_strategy_with_one_device_gives_the_same_model(bits):
     with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
         mirrored = trained(bits)
     assert_same_weights(mirrored, trained(bits), 1e-5)
+
+
+def test_new_tables_row_counts_sample_sizes_and_reloads_compile_nothing(bits, programs, tmp_path):
+    def work(number):
+        frame = people(150 + 37 * number).sample(frac=0.9, random_state=number)
+        table, rbm, rows = kd.RBMLayer(4), kd.RBMLayer(5), np.resize(bits, (65 + 29 * number, 12))
+        table.fit(frame, validation_data=frame[: 9 + number], verbose=0)
+        table.impute(frame[:70]), table.sample(70 + number)
+        rbm.fit(rows, verbose=0), rbm.train_on_batch(rows), rbm.sample(1 + 40 * number, 3)
+        rbm.save(tmp_path / "rbm.keras")
+        loaded = keras.saving.load_model(tmp_path / "rbm.keras")
+        loaded.fit(rows, verbose=0), loaded.predict(rows)
+
+    work(0)
+    compiled = len(programs)
+    for number in range(1, 5):
+        work(number)
+    assert len(programs) == compiled
+
+
+def test_a_process_at_its_limit_of_mappings_goes_on_with_the_same_results(bits, monkeypatch, programs):
+    def results():
+        monkeypatch.setattr(programs_module, "shared_programs", ProgramCache())
+        rbm = trained(bits)
+        return [*rbm.get_weights(), rbm.predict(bits), rbm.sample(16, 3, sampler="pcd", mean=True)]
+
+    usual, freed, free = results(), [], programs_module.backend.free_programs
+    monkeypatch.setattr(programs_module, "_USABLE_FRACTION", 0)
+    monkeypatch.setattr(programs_module.backend, "free_programs", lambda: freed.append(free()) or freed[-1])
+    assert_same_weights(results(), usual, 1e-5)
+    assert len(freed) >= 3 or not os.path.exists("/proc/self/maps")
+
+
+def test_a_cache_lets_go_of_its_oldest_programs(programs):
+    cache, variables = ProgramCache(most_kept_values=10), [[keras.Variable(np.full(8, n, "float32"))] for n in range(3)]
+    for key in (0, 1, 2, 2, 0):
+        assert float(cache.run(key, lambda key=key: keras.ops.sum(variables[key][0]), (), variables[key])) == 8 * key
+    assert len(programs) == 4

@@ -126,7 +126,7 @@ def test_xla_is_the_default_and_traces_once(bits, make):
 
 @pytest.mark.slow
 @only_on("tensorflow", "jax")
-def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, monkeypatch):
+def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, request):
     """On a GPU, loop lengths are constants, so that no step waits for the host. All of these run under XLA."""
 
     def every_hot_loop():
@@ -142,7 +142,7 @@ def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, monkeypatch)
         ]
 
     on_cpu = every_hot_loop()
-    monkeypatch.setattr(kd.backend.backend, "on_accelerator", lambda: True)
+    request.getfixturevalue("accelerator")
     assert_same_weights(every_hot_loop(), on_cpu, 1e-4)
 
 
@@ -259,8 +259,9 @@ assert loss[-1] < loss[0] and model.predict(x).dtype == "float64"
 
 
 @pytest.mark.parametrize("on_accelerator", [False, True])
-def test_a_large_rbm_logs_the_loss_of_its_current_weights_in_every_epoch(on_accelerator, monkeypatch):
-    monkeypatch.setattr(kd.backend.backend, "on_accelerator", lambda: on_accelerator)
+def test_a_large_rbm_logs_the_loss_of_its_current_weights_in_every_epoch(on_accelerator, request):
+    if on_accelerator:
+        request.getfixturevalue("accelerator")
     x = np.tile(np.arange(300) % 3 == 0, (48, 1))
     rbm = kd.RBMLayer(300, bias_initializer="zeros", seed=0)
     rbm.compile(keras.optimizers.SGD(0.002))
