@@ -23,7 +23,7 @@ from keras_dbn.backend.interface import Program
 _MAPS, _MAP_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _USUAL_MAP_LIMIT, _USABLE_FRACTION = 65_530, 0.8
 # A TensorFlow graph keeps alive the variables that it was traced with. These bound what a cache holds on to.
-_MOST_PROGRAMS, _MOST_KEPT_VALUES = 1024, 2**26
+_MOST_PROGRAMS, _MOST_KEPT_VALUES, _MOST_SHARED_WEIGHTS = 1024, 2**26, 2**23
 
 _compiling = threading.RLock()
 _dtype_name = functools.cache(keras.backend.standardize_dtype)
@@ -46,7 +46,8 @@ class ProgramCache:
         """`function(*args)` as one call to the device.
 
         Args:
-            key: Equal for any two functions that compute the same from their arguments and `variables`.
+            key: Equal for any two functions that compute the same from their arguments and from `variables` of the
+                same shapes.
             args: Arrays and tensors are traced. Anything else must be hashable, and each new value or shape gets a
                 program of its own.
             variables: All that `function` reads or assigns to.
@@ -56,7 +57,7 @@ class ProgramCache:
         is_traced = [isinstance(leaf, np.ndarray | np.generic) or ops.is_tensor(leaf) for leaf in leaves]
         fixed = tuple(... if traced else leaf for leaf, traced in zip(leaves, is_traced, strict=True))
         tensors = list(itertools.compress(leaves, is_traced))
-        specs = tuple((tuple(x.shape), _dtype_name(x.dtype)) for x in (*tensors, *variables))
+        specs = tuple((tuple(x.shape), _dtype_name(x.dtype)) for x in tensors)
         key = key, fixed, specs, jit, backend.placement(variables)
 
         def flat(tensors: list[Tensor]) -> Any:
@@ -85,9 +86,9 @@ shared_programs = ProgramCache(_MOST_KEPT_VALUES)
 """The cache of the whole process."""
 
 
-def cache_for(variables: Variables, own: ProgramCache) -> ProgramCache:
-    """The shared cache, unless a model is so large that its `own` should go when it does."""
-    return shared_programs if 4 * sum(math.prod(one.shape) for one in variables) <= _MOST_KEPT_VALUES else own
+def cache_for(weights: int, own: ProgramCache) -> ProgramCache:
+    """The shared cache, unless a model has so many weights that its programs should go when it does."""
+    return shared_programs if weights <= _MOST_SHARED_WEIGHTS else own
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_dbn.backend import Tensor, backend, programs
+from keras_dbn.backend import Tensor, backend
 from keras_dbn.core import parts
 from keras_dbn.core.network import Network
 from keras_dbn.core.stack import Stack
@@ -123,9 +123,8 @@ def _run(network: Network, key: Any, function: Callable[..., Tensor], *args: Any
     def with_constants(constants: dict[str, Tensor], *args: Any) -> Tensor:
         return function(network.with_first(constants=constants), *args)
 
-    variables = network.variables
-    cache = programs.cache_for(variables, network.programs)
-    return cache.run((key, network.form), with_constants, (network.levels[0].constants, *args), variables)
+    args = network.levels[0].constants, *args
+    return network.cache(network.programs).run((key, network.form), with_constants, args, network.variables)
 
 
 def _flat(network: Network, part: str, x: np.ndarray) -> Tensor:

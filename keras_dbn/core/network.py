@@ -13,7 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import ProgramCache, Tensor, backend
+from keras_dbn.backend import ProgramCache, Tensor, backend, cache_for
 from keras_dbn.core import parts
 from keras_dbn.core.deep import DeepStack
 from keras_dbn.core.machine import Machine
@@ -115,7 +115,7 @@ class Network:
     @property
     def form(self) -> Hashable:
         """Equal for two networks whose programs differ only in the values of variables and constants."""
-        return self.wiring, *((one.form, one.hidden, one.coupling, *one.variables) for one in self.levels)
+        return self.wiring, self.dtype, *((one.form, one.hidden, one.coupling, *one.variables) for one in self.levels)
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -150,6 +150,10 @@ class Network:
     def row_values(self) -> int:
         """The most values that one row takes up on its way through."""
         return max(level.coupling.row_values for level in self.levels)
+
+    def cache(self, own: ProgramCache) -> ProgramCache:
+        """Where its programs go: in the cache that all models share, or in this one."""
+        return cache_for(sum(math.prod(level.coupling.kernel_shape) for level in self.levels), own)
 
     def rows_at_once(self, wanted: int) -> int:
         """Up to `wanted`, within a bound on memory."""

@@ -68,7 +68,7 @@ class DeepBoltzmannMachine(Generative):
 
     def _new_levels(self, listed: list[Any], visible: Any) -> list[RBMLayer]:
         if len(listed) < 2:
-            raise ValueError(f"A deep machine needs two or more layers. For one, use `RBMLayer`. Received: {listed}")
+            raise ValueError(f"A deep machine needs two or more hidden layers. For one, use `RBMLayer`: {listed}")
         levels: list[RBMLayer] = []
         for index, layer in enumerate(listed):
             seed, policy = stacks.layer_seed(self.seed, index), self.dtype_policy

@@ -23,7 +23,7 @@ _ERRORS = ("reconstruction_error", "val_reconstruction_error")
 # A burst is long enough to hide the cost of a call, and short enough to keep a stream small and a progress bar moving.
 _BURST_VALUES, _BURST_ROWS, _BURST_STEPS = 2**22, 2**18, 1000
 # Up to these numbers of values, every table and every short batch is padded to one size.
-_SMALLEST_TABLE, _SMALLEST_BATCH = 2**20, 2**15
+_SMALLEST_TABLE, _SMALLEST_BATCH = 2**19, 2**15
 
 
 def fit(schedule: Schedule, validation: Feed | None) -> None:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import Replicas, Tensor, Variables, backend, programs
+from keras_dbn.backend import ProgramCache, Replicas, Tensor, Variables, backend
 from keras_dbn.core import Network
 from keras_dbn.data import Batch
 from keras_dbn.rules import Rule
@@ -65,8 +65,7 @@ class Runner:
 
     def __init__(self, model: Trainable, network: Network, replicas: Replicas, variables: Variables, key: Any) -> None:
         self._model, self.network, self._replicas, self._variables, self._key = model, network, replicas, variables, key
-        own = programs.ProgramCache()
-        self._programs = own if key is None else programs.cache_for(variables, own)
+        self._programs = ProgramCache() if key is None else network.cache(ProgramCache())
         self._constants = {name: ops.convert_to_tensor(array) for name, array in network.levels[0].constants.items()}
         self._extra_logs: dict[bool, list[str]] = {True: [], False: []}
 

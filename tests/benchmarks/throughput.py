@@ -18,6 +18,8 @@ VISIBLE, HIDDEN, WIDTHS = 784, 500, [1000, 500, 250, 30]
 PRODUCT = 2 * VISIBLE * HIDDEN
 # An accelerator needs more work to be timed fairly.
 SCALE = 20 if backend.on_accelerator() else 1
+# scikit-learn stays on the CPU, where an accelerator's larger jobs would take it many minutes.
+MOST_HOST_FLOPS = 1e12
 
 
 def bits(rows, width=VISIBLE):
@@ -44,7 +46,10 @@ def pcd_case(visible, hidden, batch, steps, epochs, label="", wrap=lambda x: x, 
         "rbms": partial(peers.rbms_fit, *work),
     }
     name = f"PCD-1 {visible}x{hidden}, batch {batch}{label}, {steps * epochs} steps"
-    return Case(name, contenders, 10 * visible * hidden * len(x) * epochs)
+    flops = 10 * visible * hidden * len(x) * epochs
+    if SCALE > 1 and flops > MOST_HOST_FLOPS:
+        del contenders["scikit-learn"]
+    return Case(name, contenders, flops)
 
 
 def headline():

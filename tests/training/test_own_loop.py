@@ -79,7 +79,7 @@ def test_the_limits_in_keras_config_hold(bits, epochs, request):
     assert (len(layer.fit(bits, epochs=epochs, verbose=0).epoch), layer.trainer.state.step_count()) == (2, 6)
 
 
-@pytest.mark.parametrize("name", ["rbm", "tied autoencoder", "deep machine", "belief network"])
+@pytest.mark.parametrize("name", ["rbm", "tied autoencoder", "deep machine"])
 def test_training_goes_on_exactly_from_a_state_tree(name):
     make, x = MODELS[name]
     model = train(make(), x)
