@@ -11,6 +11,8 @@ import scipy.sparse
 from PIL import Image
 from support import only_on, pca_error, people
 
+from keras_dbn.planning import training
+
 ROOT = Path(__file__).parent.parent
 TINY = "--epochs 1 --layers 8 6 2 --pretrain-epochs 1"
 EXAMPLES = [
@@ -50,69 +52,75 @@ def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     assert bool(list(tmp_path.glob("*.png"))) == ("savefig" in source)
 
 
-def run_page(page, folder, monkeypatch):
-    """Returns the names that its code leaves."""
-    monkeypatch.chdir(folder)
-    code, names = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {}
-    exec(code, names)
-    for picture in re.findall(r'savefig\("(.*?)"', code):
-        with Image.open(picture) as image:
-            assert np.ptp(image.convert("L")) > 200
-    return names
-
-
 def beats_pca(names):
     model, data = names["autoencoder"], names["data"]
     return model.reconstruction_error(data.x_test).mean() < pca_error(data.x_train, data.x_test, model.code_width)
 
 
-@only_on("tensorflow")
-@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/saving.md", marks=pytest.mark.slow)])
-def test_page_that_exports(page, tmp_path, monkeypatch):
+def exports_alike(names):
     import tensorflow as tf
 
-    names = run_page(page, tmp_path, monkeypatch)
     model, x = names["autoencoder"], names["data"].x_test
-    exported = tf.saved_model.load("saved_model")
-    np.testing.assert_allclose(model.encode(x), exported.encode(x), atol=1e-4)
-    assert beats_pca(names) if page == "README.md" else np.array_equal(names["loaded"].predict(x), model.predict(x))
+    return np.allclose(model.encode(x), tf.saved_model.load("saved_model").encode(x), atol=1e-4)
 
 
+# What must hold of the names that each page's code leaves.
 PAGES = {
-    "autoencoders": beats_pca,
-    "features": lambda names: names["added"].shape == (4, 8, 8),
-    "generative": lambda names: (
+    "README.md": lambda names: (
+        beats_pca(names)
+        and exports_alike(names)
+        and names["filled"]["age"].notna().all()
+        and (len(names["synthetic"]), len(names["scores"])) == (1000, 100)
+    ),
+    "autoencoders.md": beats_pca,
+    "custom-training.md": lambda names: (
+        0 < names["history"]["activity"][-1] < 1 and names["errors"][1] < names["errors"][0]
+    ),
+    "documents.md": lambda names: (
+        (names["strengths"].shape, names["best"].shape, names["words"].shape) == ((6, 6), (40, 10), (5, 10))
+    ),
+    "features.md": lambda names: names["added"].shape == (4, 8, 8),
+    "generative.md": lambda names: (
         abs(names["samples"].mean(axis=0) - names["bits"].mean(axis=0)).mean() < 0.08
         and (names["means"] == names["bits"][:5])[names["observed"][:5]].all()
     ),
-    "images": lambda names: (names["maps"].shape[1:], names["samples"].shape) == ((4, 4, 16), (16, 8, 8)),
-    "scikit-learn": lambda names: (
+    "images.md": lambda names: (names["maps"].shape[1:], names["samples"].shape) == ((4, 4, 16), (16, 8, 8)),
+    "saving.md": lambda names: (
+        exports_alike(names)
+        and np.array_equal(*(names[model].predict(names["data"].x_test) for model in ("loaded", "autoencoder")))
+    ),
+    "scikit-learn.md": lambda names: (
         names["pipeline"].score(names["data"].x_test.reshape(-1, 64), names["data"].y_test) > 0.9
     ),
+    "tables.md": lambda names: (
+        names["whole"]["age"].notna().all()
+        and set(names["in_oslo"]["city"]) == {"Oslo"}
+        and 10 < names["served"]["age"][0] < 70
+    ),
 }
+TEXTS = {path.name: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 
 
-@only_on("torch")  # the one that does not compile each of these models
-@pytest.mark.parametrize("page", PAGES)
+def test_every_page_with_code_is_run():
+    assert {name for name, text in TEXTS.items() if "```py" in text} == set(PAGES)
+    assert not any("```py\n" in text for text in TEXTS.values())
+
+
+@only_on("tensorflow")
+@pytest.mark.parametrize("page", [pytest.param(one, marks=[pytest.mark.slow] * (one != "README.md")) for one in PAGES])
 def test_page(page, tmp_path, monkeypatch):
-    assert PAGES[page](run_page(f"docs/{page}.md", tmp_path, monkeypatch))
-
-
-@only_on("torch")  # the one that does not compile each of these models
-@pytest.mark.parametrize("page", ["tables.md", "documents.md"])
-def test_job_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training, "_SECONDS", 0.1)  # of `epochs="auto"`
     rng, frame = np.random.default_rng(0), people(100)
     frame.mask(rng.random(frame.shape) < 0.1).to_csv("people.csv", index=False)
     Path("family.fasta").write_text("".join(f">{n}\n{''.join(rng.choice(list('ACDEF-'), 6))}\n" for n in range(40)))
     counts = scipy.sparse.csr_array(rng.poisson(0.15, (40, 60)))
     names = {"counts": counts, "ratings": counts * 1.5, "vocabulary": np.arange(60)}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-        exec(block.replace('"auto"', "1"), names)
-    if page == "tables.md":
-        assert (names["whole"]["age"].notna().all(), set(names["in_oslo"]["city"])) == (True, {"Oslo"})
-    else:
-        assert (names["strengths"].shape, names["best"].shape, names["words"].shape) == ((6, 6), (40, 10), (5, 10))
+    exec(code := "".join(re.findall(r"```python\n(.*?)```", TEXTS[page], re.DOTALL)), names)
+    for picture in re.findall(r'savefig\("(.*?)"', code):
+        with Image.open(picture) as image:
+            assert np.ptp(image.convert("L")) > 200
+    assert PAGES[page](names)
 
 
 def test_links_and_pictures_exist():
