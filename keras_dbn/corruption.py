@@ -80,6 +80,4 @@ _NAMES = {"masking": Masking, "salt_and_pepper": SaltAndPepper, "gaussian": Gaus
 
 def get(identifier: Any) -> Corruption | None:
     """A corruption from an instance, a config or its name."""
-    if identifier is None:
-        return None
-    return settings.resolve(identifier, Corruption, _NAMES, "corruption")
+    return None if identifier is None else settings.resolve(identifier, Corruption, _NAMES, "corruption")

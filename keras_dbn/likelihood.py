@@ -92,8 +92,7 @@ def log_likelihood(
     rows = inference.read(network, x, strict=True, whole=True)
     score = float(np.mean(annealing.log_weights(network, rows, key), dtype="float64"))
     if method == "exact" or (method == "auto" and _exact_terms(top) <= _MOST_AUTOMATIC_TERMS):
-        value = exact_log_partition(members[-1])
-        log_partition = Estimate(value, value, value, "exact")
+        log_partition = Estimate(value := exact_log_partition(members[-1]), value, value, "exact")
     else:
         log_partition = _ais(network, top, rows, steps, num_chains, key, verbose)
     ceiling = math.inf if network.levels[0].visible.group_states() is None else 0.0
@@ -279,9 +278,10 @@ def _pseudo_likelihood(machine: Machine, x: Tensor, exact: bool, call: Tensor, k
 
     def log_conditional(group: Tensor) -> Tensor:
         columns = group[:, None] * size + ops.arange(size, dtype=backend.index)
-        change = states - ops.take_along_axis(v, columns, axis=1)[:, None]
+        change = states - (own := ops.take_along_axis(v, columns, axis=1))[:, None]
         fields = field[:, None] + ops.einsum("nsk,nkh->nsh", change, machine.coupling.rows(machine.kernel, columns))
         gains = ops.sum(change * ops.take(machine.visible_bias, columns)[:, None], axis=-1)
+        gains -= machine.visible.self_energy(states) - machine.visible.self_energy(own)[:, None]
         return -ops.logsumexp(gains + machine.hidden.log_normalizer(fields) - normalizer[:, None], axis=1)
 
     if not exact:

@@ -73,7 +73,8 @@ def greedy_pretrain(
         callbacks: A list, or a function from a layer to its list. Each layer gets a fresh copy of Keras's
             own callbacks, with `layer_<index>` in their paths. With `BackupAndRestore`, a second run resumes.
         tied: Whether the decoder shares the encoder's kernels.
-        visible: The input's unit type when the first layer is a width. "auto" is as in `RBMLayer`.
+        visible: The input's unit type when the first layer is a width. "auto" is as in `RBMLayer`, but a frame of
+            numbers alone is read like an array, not as a table.
         columns: The kinds of a frame's columns, as in `RBMLayer`.
         seed: Seeds the autoencoder and every new layer that has no seed of its own.
 

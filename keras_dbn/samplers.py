@@ -144,7 +144,7 @@ class PCD(_Persistent):
         visible = machine.sample_visible(self._run_locally(machine, state, noise)["chains"], noise)
         # One tall product reads the kernel once, and its lower half also starts the next update.
         fields = machine.hidden_field(ops.concatenate([data, visible]))
-        data_field, field = fields[: -visible.shape[0]], fields[-visible.shape[0] :]
+        data_field, field = fields[: ops.shape(data)[0]], fields[ops.shape(data)[0] :]
         return Phases(data_field, visible, field, {"chains": backend.all_rows(machine.sample_hidden(field, noise))}, {})
 
 

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from scipy.special import logsumexp
@@ -90,3 +91,26 @@ def test_belief_network_bound_matches_enumeration():
     assert bound.value == pytest.approx(q @ np.log(joint / q), abs=0.03)
     assert bound.value < np.log(joint.sum())
     assert likelihood.log_likelihood(dbn, x, "ais", steps=200, verbose=0).value == pytest.approx(bound.value, abs=0.05)
+
+
+class TwoTrials(kd.units.Units):
+    """A binomial unit, whose energy has a term in the state alone."""
+
+    bounds = (0.0, 2.0)
+
+    def mean(self, field):
+        return 2 * keras.ops.sigmoid(field)
+
+    def field_for(self, mean):
+        return kd.units.Bernoulli().field_for(mean / 2)
+
+    def self_energy(self, x):
+        return -np.log(2).item() * keras.ops.sum(x * (2 - x), axis=-1)
+
+    def group_states(self):
+        return np.arange(3.0)[:, None]
+
+
+def test_pseudo_likelihood_counts_a_new_unit_types_self_energy():
+    found = likelihood.pseudo_likelihood(make_rbm(2, 2, 0, visible=TwoTrials()), np.array([[0, 1], [1, 1], [2, 0]]))
+    np.testing.assert_allclose(np.exp(found), [1 / 8, 1 / 4, 1 / 16], rtol=1e-5)

@@ -14,5 +14,5 @@ backend: Backend = getattr(importlib.import_module(f"{__name__}.{NAME}"), _CLASS
 to_numpy = backend.to_numpy
 
 # These two are written on top of `backend`.
-from keras_dbn.backend.noise import Noise, next_key, resolve_seed  # noqa: E402
-from keras_dbn.backend.programs import ProgramCache, cache_for, compiled  # noqa: E402
+from keras_dbn.backend.noise import Noise, make_key, next_key, resolve_seed  # noqa: E402
+from keras_dbn.backend.programs import ProgramCache, compiled  # noqa: E402

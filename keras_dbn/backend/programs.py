@@ -23,7 +23,7 @@ from keras_dbn.backend.interface import Program
 _MAPS, _MAP_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _USUAL_MAP_LIMIT, _USABLE_FRACTION = 65_530, 0.8
 # A TensorFlow graph keeps alive the variables that it was traced with. These bound what a cache holds on to.
-_MOST_PROGRAMS, _MOST_KEPT_VALUES, _MOST_SHARED_WEIGHTS = 1024, 2**26, 2**23
+_MOST_PROGRAMS, _MOST_KEPT_VALUES = 1024, 2**26
 
 _compiling = threading.RLock()
 _dtype_name = functools.cache(keras.backend.standardize_dtype)
@@ -84,11 +84,6 @@ class ProgramCache:
 
 shared_programs = ProgramCache(_MOST_KEPT_VALUES)
 """The cache of the whole process."""
-
-
-def cache_for(weights: int, own: ProgramCache) -> ProgramCache:
-    """The shared cache, unless a model has so many weights that its programs should go when it does."""
-    return shared_programs if weights <= _MOST_SHARED_WEIGHTS else own
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

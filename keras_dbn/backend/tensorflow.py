@@ -73,7 +73,8 @@ class TensorFlow(Backend):
         return tf.bitwise.right_shift(words, bits)
 
     def _matmul(self, a: Tensor, b: Tensor, transpose_b: bool) -> Tensor:
-        return tf.matmul(a, b, transpose_b=transpose_b)
+        # Inside a branch, tf2onnx would transpose a kernel that `matmul` uses both ways for all of its uses.
+        return tf.einsum("...h,vh->...v", a, b) if transpose_b else tf.matmul(a, b)
 
     def outer_products(self, a: Tensor, b: Tensor, dtype: str) -> Tensor:
         if dtype != "bfloat16" or self.on_accelerator():

@@ -79,7 +79,6 @@ def run(options: argparse.Namespace) -> None:
     history = model.fit(data.x_train, epochs=options.epochs, verbose=verbose)
 
     # Earlier results are replaced only once the new ones are complete.
-    out.mkdir(parents=True, exist_ok=True)
     with files.staged(out / "summary.json") as path:
         summary = {"filters": [layer.filters for layer in convolutions], "layers": widths, "divisor": data.divisor}
         summary |= _write_results(model, history, data, path.parent)

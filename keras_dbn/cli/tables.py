@@ -80,7 +80,6 @@ def run(options: argparse.Namespace) -> None:
     caveat = "" if options.model is None else ", though the model may have trained on them"
     _report(model, model.schema, frame, hidden, caveat)
     if options.save_model:
-        options.save_model.parent.mkdir(parents=True, exist_ok=True)
         model.save(options.save_model)
     result = JOBS[options.job](model, frame, options)
     write_table(as_pandas(result), options.out, sheet, keeps_rows=options.job != "sample")

@@ -124,7 +124,7 @@ def _run(network: Network, key: Any, function: Callable[..., Tensor], *args: Any
         return function(network.with_first(constants=constants), *args)
 
     args = network.levels[0].constants, *args
-    return network.cache(network.programs).run((key, network.form), with_constants, args, network.variables)
+    return network.cache(network.own_programs).run((key, network.form), with_constants, args, network.variables)
 
 
 def _flat(network: Network, part: str, x: np.ndarray) -> Tensor:

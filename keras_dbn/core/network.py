@@ -13,7 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_dbn.backend import ProgramCache, Tensor, backend, cache_for
+from keras_dbn.backend import ProgramCache, Tensor, backend, programs
 from keras_dbn.core import parts
 from keras_dbn.core.deep import DeepStack
 from keras_dbn.core.machine import Machine
@@ -22,7 +22,7 @@ from keras_dbn.couplings import Coupling
 from keras_dbn.data import Adapter, Schema
 from keras_dbn.units import Units
 
-_VALUES_AT_ONCE = 2**24
+_VALUES_AT_ONCE, _MOST_SHARED_WEIGHTS = 2**24, 2**23
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Network:
     schema: Schema | None = None
     absent: float = 0.0
     """As in `Adapter`."""
-    programs: ProgramCache = dataclasses.field(default_factory=ProgramCache)
+    own_programs: ProgramCache = dataclasses.field(default_factory=ProgramCache)
     """The model's own, for what cannot be shared with others."""
 
     def stack(self, has_gaps: bool = False) -> Stack:
@@ -152,8 +152,9 @@ class Network:
         return max(level.coupling.row_values for level in self.levels)
 
     def cache(self, own: ProgramCache) -> ProgramCache:
-        """Where its programs go: in the cache that all models share, or in this one."""
-        return cache_for(sum(math.prod(level.coupling.kernel_shape) for level in self.levels), own)
+        """The cache that all models share or, for one so large that its programs should go with it, its `own`."""
+        weights = sum(math.prod(level.coupling.kernel_shape) for level in self.levels)
+        return programs.shared_programs if weights <= _MOST_SHARED_WEIGHTS else own
 
     def rows_at_once(self, wanted: int) -> int:
         """Up to `wanted`, within a bound on memory."""

@@ -131,6 +131,7 @@ def _of_sparse(rows: Rows, whole: Chunk, room: int) -> DataStats:
 
 
 def _below(chunk: Chunk, tickets: np.ndarray, limit: float) -> tuple[Chunk, np.ndarray]:
+    """The rows whose tickets are below the limit, and those tickets."""
     chosen = slice(None) if limit == 1 else tickets < limit
     return chunk.select(chosen), tickets[chosen]
 

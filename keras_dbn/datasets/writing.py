@@ -17,7 +17,6 @@ def _text(values: pd.Series, decimal: str) -> pd.Series:
 
 def write_table(frame: pd.DataFrame, path: Path, like: Sheet, keeps_rows: bool = True) -> None:
     """In the form of the sheet `like`. If it `keeps_rows`, that sheet's cells keep their spelling, gaps apart."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".parquet":
         with staged(path) as scratch:
             frame.to_parquet(scratch)

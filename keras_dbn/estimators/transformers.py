@@ -103,7 +103,8 @@ class RBMTransformer(_Transformer):
             before, early = sum(len(batch) for batch in early), [*early, X.toarray() if issparse(X) else X.copy()]
             rows = before + X.shape[0]
             self._early = early if rows * X.shape[1] < _EARLY_VALUES and len(early) < _EARLY_BATCHES else None
-            if rows.bit_length() > before.bit_length() or not settings.passes(self._check_range, early[-1]):
+            has_doubled, ends = rows.bit_length() > before.bit_length(), (early[-1].min(), early[-1].max())
+            if has_doubled or not settings.passes(self.model_.input_units.check_range, *ends):
                 model = self._new_model(self._seed() if is_new else self.model_.seed)
                 model.fit(np.concatenate(early), epochs=0, verbose=0)
                 for batch in early[:-1]:
@@ -111,9 +112,6 @@ class RBMTransformer(_Transformer):
                 self.model_ = model
         self.model_.train_on_batch(X)
         return self
-
-    def _check_range(self, X: np.ndarray) -> None:
-        self.model_.input_units.check_range(X.min(), X.max())
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's pseudo-likelihood, from one random feature; with other units than bits, minus its free energy."""

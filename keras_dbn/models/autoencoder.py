@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import keras
+
 from keras_dbn import settings
 from keras_dbn.core import Wiring
 from keras_dbn.corruption import Masking
@@ -56,8 +58,9 @@ class UnrolledAutoencoder(Model):
         listed = stacks.widths_or_layers(layers)
         columns, rectifies = kwargs.pop("columns", None), kwargs.pop("rectifies", True)
         super().__init__(seed=seed, **({"dtype": stacks.dtype_policy(listed)} | kwargs))
-        self.blocks = listed if isinstance(layers, stacks.Owned) else self._new_blocks(listed, tied, visible)
-        """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
+        with keras.name_scope(self.name):  # so that a copy's weights have the paths that they get on loading
+            self.blocks = listed if isinstance(layers, stacks.Owned) else self._new_blocks(listed, tied, visible)
+            """The layers from the input upwards. Freeze one with `blocks[i].trainable = False`."""
         if columns is not None:
             self.blocks[0].columns = columns
         self.pretraining: Any = None

@@ -262,8 +262,8 @@ class Model(Face):
             FloatingPointError: If training diverges. Either way the model keeps its last good weights.
         """
         epochs = epochs if epochs == "auto" else check_count("epochs", epochs, 0)
-        for name, count in [("batch_size", batch_size), ("steps_per_epoch", steps_per_epoch)]:
-            check_count(name, 1 if count is None else count)
+        batch_size = None if batch_size is None else check_count("batch_size", batch_size)
+        steps_per_epoch = None if steps_per_epoch is None else check_count("steps_per_epoch", steps_per_epoch)
         _refuse_class_weight(class_weight)
         fitter, data = Fitter(self, self._levels()), (x, y, sample_weight, observed)
         if not self.trainable or (self.built and not self.trainable_weights):
@@ -362,6 +362,9 @@ class Model(Face):
         arrays = {name: np.asarray(saved[name]) for name in list(saved.keys())}
         self.plan = Plan.from_config(from_array(arrays["plan"])) if "plan" in arrays else None
         self.trainer.load(arrays)
+        if not self.plan and self.optimizer and self._levels()[0].visible.unpadded_rows() is not None:
+            # The slots of a format 2 table do not fit. Keras skips them, with a warning, if there are none yet.
+            self.compile_from_config(self.get_compile_config() | {"optimizer_built": False})
 
     def save_own_variables(self, store: Any) -> None:
         for name, array in self._training_state().items() if self.built else ():
@@ -395,9 +398,8 @@ class Model(Face):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        config = dict(config)
-        files.check_version(config.pop("format_version"))
-        return cls(**config)
+        files.check_version(config["format_version"])
+        return cls(**{name: value for name, value in config.items() if name != "format_version"})
 
     def get_build_config(self) -> dict[str, Any] | None:
         return {"input_shape": [None, *self.row_shape]} if self.built else None

@@ -58,8 +58,9 @@ class DeepBoltzmannMachine(Generative):
         columns = kwargs.pop("columns", None)
         super().__init__(seed=seed, **({"dtype": stacks.dtype_policy(listed)} | kwargs))
         self.sampler, self.mean_field_steps = sampler or samplers.PCD(5), mean_field_steps
-        self.rbms = listed if isinstance(layers, stacks.Owned) else self._new_levels(listed, visible)
-        """The levels from the input upwards. A middle layer's bias is the sum of those that its two levels give it."""
+        with keras.name_scope(self.name):  # so that a copy's weights have the paths that they get on loading
+            self.rbms = listed if isinstance(layers, stacks.Owned) else self._new_levels(listed, visible)
+            """The levels from the input upwards. A middle layer's bias is the sum of its two levels' biases."""
         if columns is not None:
             self.rbms[0].columns = columns
         self.learning_rule()  # refuses settings that do not go together

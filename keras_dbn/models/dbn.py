@@ -72,14 +72,13 @@ class DeepBeliefNetwork(Model):
         self, num_samples: int, steps: int = 1000, *, sampler: Any = None, mean: bool = False, seed: int | None = None
     ) -> np.ndarray:
         """Runs the top RBM's chains, then samples each layer below. Arguments are as in `RBMLayer.sample`."""
-        *lower, top = self.rbms
-        self._require_built()
+        (*lower, top), network = self.rbms, self.network
         check_sample_size(num_samples, self.rbms)
         states = top.sample(num_samples, steps, sampler=sampler, mean=mean and not lower, seed=seed)
         if not lower:
             return states
-        key, network = top.trainer.state.sampling_key(seed, top.seed is not None), self.network
-        return network.adapter.for_user(chains.top_down(network.stack().levels[:-1], states, mean, key))
+        x = chains.top_down(network.stack().levels[:-1], states, mean, top.trainer.sampling_key(seed))
+        return network.adapter.for_user(x)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"layers": [keras.saving.serialize_keras_object(rbm) for rbm in self.rbms]}

@@ -122,7 +122,8 @@ class Fitter:
         ends = adapter.restore(np.stack([stats.lows, stats.highs]))
         first.schema = first.schema.widened(*ends.reshape(2, -1)) if first.schema else adapter.schema
         trainer.tune_optimizer(recipe.optimizer)
-        if not trainer.is_trained:
+        # One batch does not undo what `fit(epochs=0)` has taken from all the data.
+        if not trainer.is_trained and stats.num_rows >= (model.plan.num_rows if model.plan else 0):
             trainer.state.assign(trainer.rule.start(model.network.stack(), stats))
         examples = stats.sample.x[: min(_EXAMPLES, _EXAMPLE_VALUES // len(stats.mean) + 1)]
         trainer.examples = adapter.restore(np.where(np.isnan(examples), stats.mean, examples))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_dbn import samplers, settings
 from keras_dbn.models.base import Model
@@ -18,10 +17,6 @@ class Generative(Model):
     """A model whose stack is one undirected machine."""
 
     sampler: Any = settings.Setting(samplers.get)
-
-    def _sampling_key(self, seed: int | None) -> np.ndarray:
-        self._require_built()
-        return self.trainer.state.sampling_key(seed, self.seed is not None)
 
     def sample(
         self,
@@ -51,7 +46,7 @@ class Generative(Model):
             mean: Return the last step's visible means, which make smoother pictures.
             seed: Fixes this call. Without it, a seeded layer continues its own sequence.
         """
-        key, generator = self._sampling_key(seed), self.trainer.generator()
+        generator, key = self.trainer.generator(), self.trainer.sampling_key(seed)
         check_sample_size(num_samples, [self])
         settings.check_count("steps", steps)
         if given is None:
@@ -85,7 +80,7 @@ class Generative(Model):
             seed: Fixes this call.
         """
         settings.check_count("steps", steps)
-        key, rows = self._sampling_key(seed), filling.read_exactly(self.network, x, observed)
+        rows, key = filling.read_exactly(self.network, x, observed), self.trainer.sampling_key(seed)
         if probabilities:
             if num_samples is not None:
                 raise ValueError("Ask for `probabilities` or for `num_samples`, not both.")

@@ -160,8 +160,12 @@ class Level(keras.Layer):
                 "Make it with the same `visible` and `tied` as the model that they came from. An RBM's `visible` is "
                 "settled when it is built: read it from that model, or use `load_model`."
             )
+        kept = self.visible.unpadded_rows()
         for name, weight in own.items():
-            weight.assign(values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name])))
+            value = values[name] if np.ndim(values[name]) else np.full(weight.shape, float(values[name]))
+            if kept is not None and (len(value), weight.shape[0]) == (kept.sum(), len(kept)):
+                value = np.insert(value, kept.cumsum()[~kept], 0, axis=0)
+            weight.assign(value)
 
     def load_own_variables(self, store: Any) -> None:
         saved, prefixes = list(store.keys()), ("kernel", "decoder_", "visible_", "hidden_", "linear_")

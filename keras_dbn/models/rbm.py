@@ -37,7 +37,8 @@ class RBMLayer(Pretrainable, Generative):
         hidden: "bernoulli", "gaussian", "spin", "relu" or an object.
         sampler: "auto", "cd", "pcd", "pt", "masked" or an object from `keras_dbn.samplers`. By default "cd" with
             `corruption`, and otherwise "auto". That is PCD that turns to tempering if it must, and is replaced by
-            "masked" for tables, counts and data that is mostly unknown.
+            "masked" for tables, counts and data that is mostly unknown. Below another layer, only counts and ratings
+            replace it.
         centered: Take the gradient around the units' running means. The saved parameters mean the same.
         corruption: If given, CD chains start from corrupted rows, so the model learns to lead them back to clean ones.
         sparsity: A target for the mean activity of each Bernoulli hidden unit.
@@ -112,7 +113,7 @@ class RBMLayer(Pretrainable, Generative):
         """
         observed = "stored" if observed is None and scipy.sparse.issparse(x) else observed
         rows, count = filling.read_exactly(self.network, x, observed), settings.check_count("count", count)
-        return filling.top_items(self.trainer.generator(), rows, count, self._sampling_key(0))
+        return filling.top_items(self.trainer.generator(), rows, count, self.trainer.sampling_key(0))
 
     def couplings(self, x: Any = None) -> np.ndarray:
         """How strongly each pair of columns is linked directly, not through others, as (columns, columns).
@@ -126,7 +127,7 @@ class RBMLayer(Pretrainable, Generative):
         rows = inference.read(self.network, self.sample(_TYPICAL_ROWS, seed=0) if x is None else x)
         h, (low, high) = inference.on_rows(self.network, "encode", rows.gathered(_TYPICAL_ROWS)), self.hidden.bounds
         owners = self.visible.state_features(self.network.width) // self.visible.group_width
-        variances = ((h - low) * (high - h)).mean(axis=0)
+        variances = ((h - low) * (high - h)).mean(axis=0)  # of units with two states
         return coupling_strengths(backend.to_numpy(self.kernel), variances, owners)
 
     def get_config(self) -> dict[str, Any]:

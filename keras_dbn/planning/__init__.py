@@ -1,4 +1,4 @@
-"""Every automatic choice. Start at `plan.make_plan`."""
+"""The choices in a `fit`'s plan. Start at `plan.make_plan`."""
 
 from keras_dbn.planning.columns import describe_column, find_schema
 from keras_dbn.planning.inputs import Family, ModelSettings, Place

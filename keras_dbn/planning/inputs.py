@@ -33,7 +33,7 @@ class ModelSettings:
     couplings: tuple[Coupling, ...]
     """One for each level, with its number of units, and its row shape if it is built."""
     place: Place
-    own_units: Units | None
+    built_units: Units | None
     """If it is built, the type that models its input."""
     is_new: bool
     """Whether neither training nor the user has set a weight that the data would."""

@@ -80,7 +80,7 @@ def make_plan(stats: DataStats, adapter: Adapter, model: ModelSettings, fit: Fit
 def _settled(model: ModelSettings, chosen: Units, sampler: Sampler | Masked | None, shape: Any) -> ModelSettings:
     """The model once it has these units and this sampler, and has been built for rows of this shape."""
     keeps_auto = model.visible == Auto() and sampler is None and units.auto_covers(chosen)
-    visible, couplings = model.visible if keeps_auto or model.own_units else chosen, list[Coupling]()
+    visible, couplings = model.visible if keeps_auto or model.built_units else chosen, list[Coupling]()
     for coupling in model.couplings:
         shape = couplings[-1].code_shape if couplings else visible.state_shape(shape)
         couplings.append(coupling if coupling.row_shape else coupling.sized(shape))

@@ -30,11 +30,11 @@ _WIDTH_PASSES, _WIDTH_UPDATES, _WIDTH_EPOCHS = 5, (1000, 3000), 5
 
 def choose_sampler(stats: DataStats, units: Units, model: ModelSettings) -> tuple[Sampler | Masked | None, str]:
     """None for a model that learns to reconstruct."""
-    is_new_rbm = model.family == "rbm" and model.own_units is None
-    is_open = is_new_rbm and model.sampler == Adaptive() and not model.place.has_above
-    if is_open and isinstance(units, Table):
+    is_new_rbm = model.family == "rbm" and model.built_units is None
+    is_default = is_new_rbm and model.sampler == Adaptive() and not model.place.has_above
+    if is_default and isinstance(units, Table):
         return Masked(), "it fills and draws a table better than chains do"
-    if (is_new_rbm and not units.generates) or (is_open and is_mostly_unknown(stats)):
+    if (is_new_rbm and not units.generates) or (is_default and is_mostly_unknown(stats)):
         return Masked(1), "most cells are unknown" if units.generates else "these units can only predict"
     if model.sampler == Adaptive():
         return model.sampler, "the default, for good samples and likelihood"

@@ -25,23 +25,23 @@ _FEWEST_REPEATED_WORDS = 25
 def choose_units(stats: DataStats, adapter: Adapter, model: ModelSettings) -> tuple[Units, str]:
     """The type that will model the input. The first rule that applies decides."""
     visible, schema = model.visible, adapter.schema
-    is_open = visible == Auto() and model.own_units is None
-    if model.own_units is not None and not model.is_new:
-        return model.own_units, "the model has them already"
+    is_auto = visible == Auto() and model.built_units is None
+    if model.built_units is not None and not model.is_new:
+        return model.built_units, "the model has them already"
     if isinstance(visible, Table):
         return visible if visible.columns else Table.of(stats, adapter), GIVEN
     two_state = _two_state(stats) if visible == Auto() else None
-    if is_open and schema and not schema.is_plain:
+    if is_auto and schema and not schema.is_plain:
         return Table.of(stats, adapter), "the frame has columns that are not numbers"
-    if is_open and schema and prefers_table(model) and len(schema.used) <= _MOST_NUMBER_COLUMNS and not two_state:
+    if is_auto and schema and prefers_table(model) and len(schema.used) <= _MOST_NUMBER_COLUMNS and not two_state:
         return Table.of(stats, adapter), f"a frame of up to {_MOST_NUMBER_COLUMNS} columns of numbers"
     if adapter.origin is not None:
         return Distant(), "some features lie so far from zero that float32 would round their differences away"
     if visible != Auto():
         initial = {parameter.name: np.full(1, parameter.initial) for parameter in visible.parameters}
         reason = "to suit the layer below" if model.place.below else GIVEN
-        return model.own_units or visible.settled(initial.__getitem__), reason
-    if is_open and _may_only_predict(model) and (found := _wide_and_sparse(stats, bool(two_state))):
+        return model.built_units or visible.settled(initial.__getitem__), reason
+    if is_auto and _may_only_predict(model) and (found := _wide_and_sparse(stats, bool(two_state))):
         return found
     if two_state:
         return two_state, "values gather at both ends of [{:g}, {:g}]".format(*two_state.data_bounds() or ())
@@ -50,19 +50,20 @@ def choose_units(stats: DataStats, adapter: Adapter, model: ModelSettings) -> tu
 
 def check_takes_classes(schema: Schema | None, model: ModelSettings) -> None:
     """Raises if a frame has classes or dates, and the model has units that cannot read them."""
-    is_open = model.visible == Auto() and model.own_units is None
-    if schema and not schema.is_plain and not (is_open or isinstance(model.visible, Table)):
+    is_auto = model.visible == Auto() and model.built_units is None
+    if schema and not schema.is_plain and not (is_auto or isinstance(model.visible, Table)):
         raise ValueError(
-            f"The model has {model.own_units or model.visible} units, and some columns are not numbers: "
+            f"The model has {model.built_units or model.visible} units, and some columns are not numbers: "
             f'{[one.name for one in schema.used if not one.is_plain]}. Fit a new model with `visible="auto"`.'
         )
 
 
 def check_within_learned_range(stats: DataStats, adapter: Adapter, model: ModelSettings) -> None:
     """Raises if more values than chance explains lie where units that earlier data has set up cannot follow."""
-    if (learned := (model.own_units or model.visible).learned_range()) is None:
+    if (learned := (model.built_units or model.visible).learned_range()) is None or model.is_frozen:
         return
-    (low, high, chance), x = learned, stats.sample.x if stats.sample.y is None else stats.sample.y
+    (low, high, chance), (x, y, weight) = learned, stats.sample
+    x = (x if y is None else y)[weight > 0]
     outside, expected = ((x < low) | (x > high)).sum(axis=0), chance * (~np.isnan(x)).sum(axis=0)
     total, expected = (outside, expected) if np.ndim(chance) else (outside.sum(), expected.sum())  # one range for all
     if (features := np.flatnonzero((total > expected + 4 * np.sqrt(expected) + 1) & (outside > 0))).size:
@@ -94,14 +95,18 @@ def _look_like_bits(p: np.ndarray) -> bool:
 
 
 def prefers_table(model: ModelSettings) -> bool:
-    """Whether even a frame of numbers alone may get `Table` units, and so is searched for identifiers."""
+    """Whether even a frame of numbers alone may get `Table` units, and so is searched for identifiers.
+
+    Those suit filling gaps and drawing rows. A model that is after features or codes, as one trained by CD is, reads
+    such a frame like an array.
+    """
     is_free = model.family == "rbm" and model.visible == Auto() and not isinstance(model.sampler, CD)
     return is_free or model.visible == Table()
 
 
 def takes_origin(model: ModelSettings) -> bool:
     """Whether reading may subtract an origin from very large values. See `Adapter.origin`."""
-    may_change = model.own_units is None and (isinstance(model.visible, Gaussian) or model.visible == Table())
+    may_change = model.built_units is None and (isinstance(model.visible, Gaussian) or model.visible == Table())
     return (may_change or model.visible.has_parameter("origin")) and model.is_new and not model.is_frozen
 
 
@@ -161,7 +166,8 @@ def shares_scale(stats: DataStats, units: Units, model: ModelSettings) -> bool:
         return True
     spans = np.ptp(np.quantile(x, [0.05, 0.95], axis=0), axis=0)
     spans = spans[spans > 1e-6 * np.abs(stats.mean)]
-    return bool(not spans.size or np.quantile(spans, 0.95) < _SIMILAR_STDS * np.quantile(spans, 0.05))
+    low, high = np.quantile(spans, [0.05, 0.95]) if spans.size else (1, 1)
+    return bool(high < _SIMILAR_STDS * low and spans.max(initial=0) < _SIMILAR_STDS * high)
 
 
 def auto_covers(units: Units) -> bool:

@@ -87,7 +87,7 @@ class Contrastive(Rule):
         weight = model_weight = normalized(batch.weight)
         if self.sampler.persistent_chains:
             each = backend.sum_over_replicas(ops.sum(weight)) / self.sampler.persistent_chains
-            model_weight = ops.broadcast_to(each, model_h.shape[:1])
+            model_weight = ops.broadcast_to(each, ops.shape(model_h)[:1])
 
         # Penalties on activity act through the data's hidden fields.
         data_term = -weight[:, None] * (h if self.sparsity is None else h - self._sparsity_gradient(machine, h, weight))

@@ -27,7 +27,6 @@ def claim(callbacks: Sequence[Any], rows: Rows, limit: int | None) -> None:
     means = stats.mean if rows.adapter.origin is None else stats.mean + rows.adapter.origin
     moments, scale = np.stack([means, stats.std]), np.where(stats.std > 0, stats.std, stats.pooled_std)
     if not ((folder / _RECORD).exists() and any(folder.rglob("*.h5"))):
-        folder.mkdir(parents=True, exist_ok=True)
         with files.staged(folder / _RECORD) as path:
             np.savez(path, moments=moments, count=stats.num_rows)
         return

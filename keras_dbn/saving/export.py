@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -31,7 +30,6 @@ def export(model: keras.Model, network: Network, parts: list[str], filepath: Any
         raise ValueError(f"A SavedModel needs TensorFlow installed, and the tensorflow or jax backend. {advice}")
     with contextlib.ExitStack() as undo:
         if files.is_local(path := os.fspath(filepath)):
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
             path = str(undo.enter_context(files.staged(path)))
         if format != "tf_saved_model":
             x = keras.Input(batch_shape=served[0].shape, dtype=served[0].dtype)

@@ -21,7 +21,7 @@ def check_version(version: int) -> None:
 @contextlib.contextmanager
 def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A path to write a file or a folder to. If nothing fails, that and any files beside it move to `path`'s place."""
-    target = Path(path).resolve()
+    (target := Path(path).resolve()).parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         yield (own := Path(scratch, Path(path).name))
         for written in list(Path(scratch).iterdir()):  # weights may come in shards

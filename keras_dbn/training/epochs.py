@@ -14,7 +14,7 @@ from keras_dbn.training.feed import Burst, Feed, FeedSizes
 from keras_dbn.training.optimizer import DecayingAdam
 from keras_dbn.training.runner import Logs
 from keras_dbn.training.schedule import FitSettings, Schedule
-from keras_dbn.training.trainer import Trainer
+from keras_dbn.training.trainer import Trainer, is_stock
 
 _EVALUATION_BATCH = 500
 _STEPS_BETWEEN_LOOKS = 1000
@@ -78,8 +78,7 @@ def evaluate(trainer: Trainer, rows: Rows, fit: FitSettings | None = None) -> Lo
 
 def train_on_batch(trainer: Trainer, rows: Rows) -> Logs:
     """One update on all of these rows, whose `stats` are known."""
-    runner, count = trainer.runner(), rows.stats.num_rows
-    padded = padded_count(count, runner.network.row_values, _SMALLEST_BATCH) if _pads(trainer) else count
+    runner, padded = trainer.runner(), _padded_batch(trainer, count := rows.stats.num_rows)
     burst = next(Feed(rows, FeedSizes(count, padded, padded, 1), trainer.replicas).one_pass(None))
     trainer.model.reset_metrics()
     return _in_order(trainer, runner.run(True, rows.has_gaps, burst), ())
@@ -122,20 +121,25 @@ def _pads(trainer: Trainer) -> bool:
     return backend.compiles_by_default and not trainer.model.run_eagerly
 
 
+def _padded_batch(trainer: Trainer, count: int) -> int:
+    """The size that a short batch is padded to. The user's own code might count the padding, so it gets none."""
+    is_unseen = all(map(is_stock, filter(None, [trainer.model, *trainer.rule.activity_regularizers])))
+    is_padded = _pads(trainer) and is_unseen and not {"train_step", "test_step"} & vars(trainer.model).keys()
+    return padded_count(count, trainer.model.network.row_values, _SMALLEST_BATCH) if is_padded else count
+
+
 def feed_for(trainer: Trainer, rows: Rows, fit: FitSettings, count: int | None) -> Feed:
     """A feed whose shapes do not depend on the exact `count` of rows, which for a stream may be unknown."""
     batch_size, steps, callbacks = fit.batch_size or 1, fit.steps_per_epoch, fit.callbacks
     width, batch = math.prod(rows.shape), min(batch_size, count or batch_size)
-    padded = min(batch_size, padded_count(batch, trainer.model.network.row_values, _SMALLEST_BATCH))
+    padded = min(batch_size, _padded_batch(trainer, batch))
     if (burst_steps := trainer.options["steps_per_execution"]) == "auto":
         values = _BURST_VALUES * (1 if rows.table is None else 16 if backend.on_accelerator() else 4)
         most = 1 if any(map(_watches_batches, callbacks)) else _BURST_STEPS
         burst_steps = max(1, min(min(values // width, _BURST_ROWS) // padded, most))
-    if not _pads(trainer):
-        return Feed(rows, FeedSizes(batch, batch, 0, burst_steps), trainer.replicas)
     table = padded_count(len(rows.table.x) if rows.table else (steps or burst_steps) * batch, width, _SMALLEST_TABLE)
-    sizes = FeedSizes(batch, padded, table if rows.table else min(table, burst_steps * padded), burst_steps)
-    return Feed(rows, sizes, trainer.replicas)
+    table = table if rows.table else min(table, burst_steps * padded)
+    return Feed(rows, FeedSizes(batch, padded, table if _pads(trainer) else 0, burst_steps), trainer.replicas)
 
 
 def evaluation_feed(trainer: Trainer, rows: Rows, batch_size: int | None, steps: int | None) -> Feed:

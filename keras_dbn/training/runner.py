@@ -76,8 +76,7 @@ class Runner:
             lr_scale: What the learning rate is multiplied by at each step.
             first: The number of the burst's first batch within its epoch.
         """
-        guarded = self._variables if training else []
-        before = [backend.read(variable) for variable in guarded]
+        before = [backend.read(variable) for variable in self._variables] if training else []
         scales = np.ones(len(burst.shards[0].index), "float32")
         scales[: burst.steps] = lr_scale
         steps = backend.trip_count(burst.steps) if len(scales) > 1 else 1
@@ -90,7 +89,7 @@ class Runner:
             )
         logs = {name: backend.to_numpy(value) if np.shape(value) else float(value) for name, value in results.items()}
         if training and not math.isfinite(logs["loss"] + float(checksum)):
-            backend.assign(guarded, before)
+            backend.assign(self._variables, before)
             raise FloatingPointError(
                 "Training diverged: the loss or the weights are not finite. The last good weights have "
                 "been put back. Lower the learning rate, or set the optimizer's `clipnorm`."

@@ -22,7 +22,7 @@ from keras_dbn.training.schedule import Budget, Schedule
 from keras_dbn.training.state import SearchState
 
 _DECAY_FACTORS, _STRONGEST_DECAY = (3, 1 / 3, 1.7, 1 / 1.7, 1.3, 1 / 1.3), 5.0
-_MASKED_ROWS, _LEAST_GAIN = 6000, 0.003
+_MASKED_ROWS, _LEAST_GAIN, _SHOWN = 6000, 0.003, ("loss", "held_out")
 
 
 def update_cost(couplings: Sequence[Coupling], rule: Rule, batch_size: int) -> float:
@@ -72,7 +72,7 @@ class Search(Schedule):
             rows = ", with the held-out rows" * state.on_all_rows
             print(f"Round {len(state.scores) + 1}: weight decay {state.decay:.2g}{rows}", flush=True)
             verbose = 1 if self.fit.verbose == "auto" else self.fit.verbose
-            self._bar = keras.utils.Progbar(state.epochs, 30, verbose, 0.05, ["loss", "held_out"], "epoch")
+            self._bar = keras.utils.Progbar(state.epochs, verbose=verbose, stateful_metrics=_SHOWN, unit_name="epoch")
         return True
 
     def lr_scale(self, epochs: np.ndarray) -> np.ndarray:

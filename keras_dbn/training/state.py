@@ -58,10 +58,7 @@ class TrainingState:
         """A generator to shuffle rows with. It depends only on saved state, so a resumed epoch sees the same order."""
         return np.random.default_rng([*self._words(), *position])
 
-    def sampling_key(self, seed: int | None, is_seeded: bool) -> np.ndarray:
-        """A new key for each call, apart from training's noise; or the one that `seed` fixes."""
-        if seed is not None or not is_seeded:
-            return noise.make_key(noise.resolve_seed(seed), 0)
+    def next_sampling_key(self) -> np.ndarray:
         return noise.make_key(*self._words(), next(self._sampling_calls))
 
     def load(self, saved: Mapping[str, np.ndarray]) -> None:

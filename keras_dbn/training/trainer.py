@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_dbn import settings
-from keras_dbn.backend import Noise, Tensor, backend, resolve_seed
+from keras_dbn.backend import Noise, Tensor, backend, make_key, resolve_seed
 from keras_dbn.core import Network
 from keras_dbn.data import Batch
 from keras_dbn.rules import Contrastive, Measurement, Rule
@@ -60,7 +60,7 @@ class Trainer:
         self._asked: tuple[str, ...] = ()
         self._compares, self._optimizer_defaults = False, dict[str, Any]()
         self._loss: Any = None
-        self._own_optimizer: Any = None
+        self._built_here: Any = None
         self._state: tuple[Rule, TrainingState] | None = None
         self._runner: tuple[Hashable, Runner] | None = None
 
@@ -139,6 +139,11 @@ class Trainer:
         """Draws from the current weights, in the way that goes with the rule."""
         return self.rule.generator(self.model.network, self.state.values(), self.is_trained)
 
+    def sampling_key(self, seed: int | None) -> np.ndarray:
+        """A new key for each call, apart from training's noise; or the one that `seed` fixes."""
+        is_own = seed is None and self.model.seed is not None
+        return self.state.next_sampling_key() if is_own else make_key(resolve_seed(seed), 0)
+
     def snapshot(self, name: str) -> None:
         """Keeps a copy of the weights in `progress`."""
         self.progress.snapshots[name] = list(map(backend.to_numpy, self._snapshot_variables()))
@@ -198,7 +203,7 @@ class Trainer:
         if not self.model.optimizer.built:
             with self.replicas.scope():
                 self.model.optimizer.build(self.model.network.learned)
-            self._own_optimizer = self.model.optimizer
+            self._built_here = self.model.optimizer
 
     def runner(self) -> Runner:
         """Makes all variables that a step needs. There is a new runner whenever the step has changed."""
@@ -224,11 +229,11 @@ class Trainer:
         limits = [one for weight in model.weights for one in (weight.regularizer, weight.constraint)]
         configs = [_config(one) for one in (*limits, *rule.activity_regularizers) if one]
         parts = filter(None, (model, rule.corruption, getattr(rule, "sampler", None)))
-        is_stock = all(configs) and all(isinstance(one, str) for one in named) and all(map(_is_stock, parts))
+        is_known = all(configs) and all(isinstance(one, str) for one in named) and all(map(is_stock, parts))
         is_patched = {"train_step", "test_step", "update_step"} & {*vars(model), *vars(optimizer)}
         # Another model's optimizer is refused only while tracing, and a config omits what `weight_decay` spares.
-        is_plain = optimizer is self._own_optimizer and _config(optimizer) and not optimizer.weight_decay
-        if is_patched or not (is_stock and is_plain and backend.compiles_by_default and self.replicas.count == 1):
+        is_plain = optimizer is self._built_here and _config(optimizer) and not optimizer.weight_decay
+        if is_patched or not (is_known and is_plain and backend.compiles_by_default and self.replicas.count == 1):
             return None
         plain = dataclasses.replace(rule, activity_regularizers=tuple(map(bool, rule.activity_regularizers)), loss=None)
         return type(model), plain, *rest, *named, *map(bool, limits), *configs
@@ -283,11 +288,12 @@ def _weight_penalty(network: Network) -> Callable[[], Tensor]:
     return lambda: sum((regularizer(value) for regularizer, value in values), 0.0)
 
 
-def _is_stock(one: object) -> bool:
+def is_stock(one: object) -> bool:
+    """Whether its class is Keras's or this package's, and so not the user's code."""
     return type(one).__module__.startswith(("keras.", "keras_dbn."))
 
 
 def _config(one: Any) -> Any:
     """A stock Keras object's type and settings, but for a rate that is in a variable; None for any other object."""
-    is_known = _is_stock(one) and isinstance(getattr(one, "learning_rate", None), keras.Variable | None)
+    is_known = is_stock(one) and isinstance(getattr(one, "learning_rate", None), keras.Variable | None)
     return (type(one), repr(one.get_config() | {"name": None, "learning_rate": None})) if is_known else None

@@ -16,8 +16,8 @@ from keras_dbn.rules import Step
 from keras_dbn.training.optimizer import DecayingAdam
 
 
-def apply(optimizer: Any, levels: Sequence[LevelWeights], step: Step, centered: bool, decay: Tensor) -> None:
-    """Updates the weights in place. `decay` is what the data needs beyond a `DecayingAdam`'s own `kernel_decay`."""
+def apply(optimizer: Any, levels: Sequence[LevelWeights], step: Step, centered: bool, extra_decay: Tensor) -> None:
+    """Updates the weights in place. `extra_decay` is what the data needs beyond the optimizer's `kernel_decay`."""
     pairs, shifted = [], []
     for level, given, means in zip(levels, step.gradients, step.means, strict=True):
         learned, coupling = level.learned, level.coupling
@@ -32,7 +32,7 @@ def apply(optimizer: Any, levels: Sequence[LevelWeights], step: Step, centered: 
         pairs += [(optimizer.scale_loss(gradient), learned[name]) for name, gradient in gradients.items()]
 
     if isinstance(optimizer, DecayingAdam) and optimizer.kernel_decay:
-        optimizer.decay_kernels([weight for _, weight in pairs], optimizer.learning_rate, decay)
+        optimizer.decay_kernels([weight for _, weight in pairs], optimizer.learning_rate, extra_decay)
     optimizer.apply(*map(list, zip(*pairs, strict=True)))
 
     for level, means, before in shifted:

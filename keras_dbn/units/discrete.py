@@ -122,7 +122,7 @@ class Categorical(Units):
     def sample(self, field: Tensor, noise: Noise) -> Tensor:
         gumbel = -ops.log(-ops.log(noise.uniform(field)))
         chosen = ops.equal(place_of_largest(self._grouped(field + gumbel))[..., None], _places(self.num_classes, field))
-        return ops.reshape(ops.cast(chosen, field.dtype), field.shape)
+        return ops.reshape(ops.cast(chosen, field.dtype), ops.shape(field))
 
     def log_normalizer(self, field: Tensor) -> Tensor:
         return ops.sum(ops.logsumexp(self._grouped(field), axis=-1), axis=-1)

@@ -130,6 +130,10 @@ class Encoding:
         """`bounds` in the data's own units."""
         return self.bounds
 
+    def unpadded_rows(self) -> np.ndarray | None:
+        """If the type has more units than format 2 gave it, True for those that it had then."""
+        return None
+
     def probabilities(self, v: np.ndarray) -> list[np.ndarray]:
         """For each column of a table, the probabilities of its classes under the states `v`, as (rows, classes)."""
         raise ValueError("`probabilities` needs a model of a table. For bits, the mean of an array is the probability.")
@@ -145,7 +149,7 @@ class Encoding:
         floor, ceiling = bounds
         margin = outliers.ROUNDING * (ceiling - floor)
         if low < floor - margin or high > ceiling + margin:
-            scaling = "divide 8-bit pixels by 255" if low >= 0 and high <= 255 else "scale the data to that range"
+            scaling = "divide 8-bit pixels by 255" if low >= 0 and high <= 255 and ceiling == 1 else "scale the data"
             spins = ', `visible="spin"` for ±1' if low >= -1 and high <= 1 and floor >= 0 else ""
             raise ValueError(
                 f"{type(self).__name__} units take values in [{floor:g}, {ceiling:g}], but the data ranges "

@@ -96,6 +96,11 @@ class Table(Knots):
             )
         return np.repeat(list(self._sizes), list(self._sizes.values()))
 
+    def unpadded_rows(self) -> np.ndarray | None:
+        tight = Table(self.columns)._sizes
+        kept = np.concatenate([np.arange(size) < tight[feature] for feature, size in self._sizes.items()])
+        return None if kept.all() else kept
+
     def probabilities(self, v: np.ndarray) -> list[np.ndarray]:
         found, owners = [], self.state_features(len(self.columns))
         for feature, column in enumerate(self.columns):

@@ -89,8 +89,7 @@ class FeatureVisualizer:
         levels = [one.level_weights() for one in self.layers if isinstance(one, Level)]
         widest = max([self._width, *(one.coupling.row_values // 4 for one in levels)])
         self._chunk_rows = int(np.clip(_CHUNK_VALUES // widest, 1, _MOST_CHUNK_ROWS))
-        self._variables = [variable for member in members for variable in member.variables]
-        self._programs = ProgramCache()
+        self._variables, self._programs = [one for member in members for one in member.variables], ProgramCache()
 
     def _forward(self, x: Tensor) -> None:
         x, earlier = ops.reshape(x, (-1, *self._model_shape)), tensors_are_whole.set(True)

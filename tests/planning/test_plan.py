@@ -189,3 +189,23 @@ def test_columns_named_by_numbers_are_matched_by_name():
     for other in ([2021, 2022, 2023], ["a", "b", "c"]):
         with pytest.raises(ValueError, match="lacks the columns"):
             rbm.encode(frame.set_axis(other, axis=1))
+
+
+def test_one_wide_column_among_many_alike_does_not_set_the_scale_of_all():
+    x = np.random.default_rng(0).normal(size=(200, 31))
+    for widest, expected in [(1, "on one scale"), (1e4, "each feature standardised")]:
+        assert expected in planned(x * np.r_[np.ones(30), widest], kd.UnrolledAutoencoder([2])).plan.units.value
+
+
+def test_rows_of_no_weight_and_frozen_layers_may_lie_outside_a_tables_ranges():
+    frame = people(200)
+    model = kd.greedy_pretrain([4, 2], frame, 0, sample_weight=1.0 * (frame["age"] < 30), verbose=0)
+    first = model.pretraining.layers[0]
+    first.trainable = False
+    assert kd.greedy_pretrain([first, 2], frame, 0, verbose=0).input_units == first.visible
+
+
+def test_numpy_integers_make_a_plan_that_saves(bits, tmp_path):
+    rbm = planned(bits, batch_size=np.int64(20), steps_per_epoch=np.int32(2))
+    rbm.save(tmp_path / "new" / "rbm.keras")
+    assert keras.saving.load_model(tmp_path / "new" / "rbm.keras").plan.batch_size.value == 20

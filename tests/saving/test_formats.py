@@ -91,3 +91,14 @@ def test_format_2_files_open_whole_and_train_on(name):
     steps = int(to_numpy(model.optimizer.iterations))
     model.fit(x, verbose=0)
     assert int(to_numpy(model.optimizer.iterations)) == steps + 1 > 1
+
+
+@pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
+def test_a_format_2_tables_weights_load_into_a_padded_model():
+    rbm, frame = kd.RBMLayer(4), people(60)
+    rbm.fit(frame, epochs=0, verbose=0)
+    rbm.load_weights(FIXTURES / "format_2_frame_rbm.weights.h5")
+    assert rbm.visible.unpadded_rows() is not None
+    then = json.loads((FIXTURES / "format_2" / "frame_rbm.json").read_text())
+    np.testing.assert_allclose(rbm.encode(frame[:8]), then["encode"], atol=2e-5)
+    assert np.isfinite(rbm.fit(frame, verbose=0).history["loss"]).all()

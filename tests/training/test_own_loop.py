@@ -27,7 +27,7 @@ def test_train_step_after_compile_is_one_update(name):
 
 
 @only_on("tensorflow")
-@pytest.mark.parametrize("name", ["gaussian rbm", "table rbm", "denoising", "tied autoencoder", "deep machine"])
+@pytest.mark.parametrize("name", ["gaussian rbm", "tempered rbm", "table rbm", "convolutional autoencoder"])
 def test_train_step_runs_in_a_users_tf_function_with_any_batch_size(name):
     import tensorflow as tf
 
@@ -79,10 +79,17 @@ def test_the_limits_in_keras_config_hold(bits, epochs, request):
     assert (len(layer.fit(bits, epochs=epochs, verbose=0).epoch), layer.trainer.state.step_count()) == (2, 6)
 
 
-@pytest.mark.parametrize("name", ["rbm", "tied autoencoder", "deep machine"])
+STARTS = {
+    "rbm": MODELS["rbm"][0],
+    "autoencoder": MODELS["tied autoencoder"][0],
+    "unrolled copies": lambda: kd.UnrolledAutoencoder([make_rbm(12, 4)], seed=0),
+    "joined copies": lambda: kd.DeepBoltzmannMachine([make_rbm(12, 4), make_rbm(4, 3)], seed=0),
+}
+
+
+@pytest.mark.parametrize("name", STARTS)
 def test_training_goes_on_exactly_from_a_state_tree(name):
-    make, x = MODELS[name]
-    model = train(make(), x)
+    model = train(STARTS[name](), x := MODELS["rbm"][1])
     twin = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model))
     twin.set_state_tree(model.get_state_tree("numpy_array"))
     assert_same_weights(train(twin, x), train(model, x))
@@ -90,6 +97,7 @@ def test_training_goes_on_exactly_from_a_state_tree(name):
 
 @only_on("tensorflow", "jax")
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax leaves an event loop behind
 @pytest.mark.parametrize("pretrained", [False, True])
 def test_an_orbax_checkpoint_resumes_exactly(bits, pretrained, tmp_path):
     pytest.importorskip("orbax.checkpoint")
@@ -98,3 +106,17 @@ def test_an_orbax_checkpoint_resumes_exactly(bits, pretrained, tmp_path):
     loaded = keras.saving.load_model(str(tmp_path))
     assert loaded.plan == model.plan
     assert_same_weights(train(loaded, bits), train(model, bits))
+
+
+def test_a_users_regularizer_and_step_see_no_padding_in_a_single_batch(bits):
+    class Counting(kd.DenoisingDense):
+        def train_step(self, data):
+            return super().train_step(data) | {"ones": keras.ops.sum(data[0])}
+
+    def of_means(h):
+        return 60 * keras.ops.sum(keras.ops.mean(h, axis=0))
+
+    plain, regularized = (make_rbm(12, 3, activity_regularizer=one) for one in (None, of_means))
+    penalty = regularized.evaluate(bits, verbose=0) - plain.evaluate(bits, verbose=0)
+    assert penalty == pytest.approx(plain.predict(bits).mean(axis=0).sum(), rel=1e-4)
+    assert Counting(3).train_on_batch(bits, return_dict=True)["ones"] == bits.sum()
