@@ -16,6 +16,25 @@ from keras_dbn.backend import programs as program_cache
 gc.set_threshold(50_000, 20, 100)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--ci", action="store_true", help="run each test only on the backends that its marks name")
+
+
+def pytest_collection_modifyitems(config, items):
+    here = keras.backend.backend()
+
+    def is_due(item):
+        named = item.get_closest_marker("checked_on") or item.get_closest_marker("only_on")
+        usual = ("torch",) if item.get_closest_marker("slow") else ("tensorflow", "torch")
+        return here in (named.args if named else usual)
+
+    for item in items:
+        for mark in item.iter_markers("only_on"):
+            item.add_marker(pytest.mark.skipif(here not in mark.args, reason=f"runs on {' and '.join(mark.args)}"))
+    if config.getoption("--ci"):
+        items[:] = filter(is_due, items)
+
+
 @pytest.fixture(autouse=True)
 def _fresh_keras():
     keras.utils.set_random_seed(0)

@@ -20,8 +20,9 @@ TESTS = Path(__file__).parent
 BACKEND = keras.backend.backend()
 
 
-def only_on(*backends):
-    return pytest.mark.skipif(BACKEND not in backends, reason=f"runs on {' and '.join(backends)}")
+# Marks, which `conftest.py` acts on and docs/contributing.md explains.
+only_on, checked_on = pytest.mark.only_on, pytest.mark.checked_on
+everywhere = checked_on("tensorflow", "jax", "torch")
 
 
 def assert_same_weights(a, b, atol=0.0):
@@ -128,7 +129,7 @@ def finite_differences(function, arrays, step=1e-5):
 def gradient_of_one_step(model, x, **options):
     """What the model hands its optimizer, read from a plain SGD step of rate 1."""
     before = [to_numpy(weight) for weight in model.trainable_weights]
-    model.compile(keras.optimizers.SGD(1.0), run_eagerly=len(x) < 100)
+    model.compile(keras.optimizers.SGD(1.0))
     model.fit(x, batch_size=len(x), shuffle=False, verbose=0, **options)
     return [old - to_numpy(weight) for old, weight in zip(before, model.trainable_weights, strict=True)]
 

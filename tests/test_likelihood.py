@@ -19,6 +19,7 @@ def test_exact_enumerates_whichever_side_is_small():
     assert likelihood.exact_log_partition(mirror) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_large_model_is_refused_by_exact_and_annealed_by_default():
     rbm = make_rbm(50, 50, 0.1)
     with pytest.raises(ValueError, match=r"too many states.*ais"):
@@ -28,6 +29,7 @@ def test_a_large_model_is_refused_by_exact_and_annealed_by_default():
     assert estimate.low < min(estimate.forward, estimate.reverse) <= estimate.value < estimate.high
 
 
+@pytest.mark.slow
 def test_interval_widens_when_the_two_directions_disagree():
     rbm = make_rbm(40, 12, 1.5)
     x = rbm.sample(200, 100)
@@ -36,6 +38,7 @@ def test_interval_widens_when_the_two_directions_disagree():
     assert hasty.low < likelihood.log_likelihood(rbm, x, "exact").value < hasty.high
 
 
+@pytest.mark.slow
 def test_gaussian_density_integrates_to_one_in_the_datas_units():
     x = np.random.default_rng(0).choice([480, 520], (300, 1)) + np.random.default_rng(1).normal(0, 5, (300, 1))
     rbm = kd.RBMLayer(3, "gaussian", seed=0)
@@ -64,6 +67,7 @@ def test_measures_that_a_unit_type_lacks_are_refused(bits):
         likelihood.pseudo_likelihood(make_rbm(12, 3, visible="gaussian"), bits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("visible", "group"), [("bernoulli", 1), ("spin", 1), (kd.units.Categorical(3), 3)], ids=str)
 def test_pseudo_likelihood_matches_enumerated_conditionals(visible, group):
     rbm = make_rbm(6, 3, 0.7, visible=visible)

@@ -1,12 +1,13 @@
 import keras
 import numpy as np
 import pytest
-from support import assert_same_weights, make_rbm, run_python
+from support import assert_same_weights, checked_on, make_rbm, run_python
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
 
+@pytest.mark.slow
 def test_a_mixed_stack_unrolls_to_its_layers_composed(bits, capsys):
     x = bits.reshape(-1, 3, 4)
     layers = [kd.DenoisingDense(8, activation="relu", name="low"), kd.RBMLayer(5, "gaussian", name="mid"), 2]
@@ -29,6 +30,7 @@ def test_a_mixed_stack_unrolls_to_its_layers_composed(bits, capsys):
     assert not low.compiled
 
 
+@pytest.mark.slow
 def test_each_layer_is_trained_on_the_codes_below(bits):
     by_hand = [kd.RBMLayer(5, seed=1), kd.RBMLayer(3, "bernoulli", seed=2, draws_input=True)]
     for layer in by_hand:
@@ -41,6 +43,7 @@ def test_each_layer_is_trained_on_the_codes_below(bits):
         assert_same_weights(layer, expected, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [True, False])
 def test_fine_tuning_changes_all_but_the_frozen_kernels(bits, tied):
     model = kd.UnrolledAutoencoder([make_rbm(12, 6), make_rbm(6, 4), make_rbm(4, 2)], tied)
@@ -70,6 +73,7 @@ def test_bad_stacks_are_refused(bits, layers, message):
         kd.greedy_pretrain(layers(), bits)
 
 
+@pytest.mark.slow
 def test_callback_state_does_not_leak_between_layers(bits, tmp_path):
     callbacks = [
         keras.callbacks.EarlyStopping("loss", min_delta=1e3, patience=2),
@@ -101,6 +105,7 @@ def pretrain(folder, die=False):
 """
 
 
+@checked_on("tensorflow", "torch")
 @pytest.mark.slow
 def test_a_killed_run_resumes_exactly(tmp_path):
     killed = run_python("-c", RESUMABLE + "pretrain(sys.argv[1], die=True)", tmp_path / "killed", check=False)

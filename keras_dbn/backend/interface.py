@@ -98,11 +98,8 @@ class Backend(abc.ABC):
 
     def outer_products(self, a: Tensor, b: Tensor, dtype: str) -> Tensor:
         """`product` of the transpose of `a` with `b`: the sum of their rows' outer products."""
-        if (
-            self.compiles_by_default
-            and not self.on_accelerator()
-            and (a.shape[0] or 0) > 8 * a.shape[1] > 32 * b.shape[1]
-        ):
+        is_tall = (a.shape[0] or 0) > 8 * a.shape[1] > 32 * b.shape[1]
+        if is_tall and self.compiles_by_default and not self.on_accelerator():
             # Patches: padding keeps XLA from folding the transpose into a product that is half as fast.
             return ops.transpose(self.product(ops.pad(ops.transpose(b), [(0, 1), (0, 0)]), a, dtype)[:-1])
         return self.product(ops.transpose(a), b, dtype)

@@ -123,7 +123,7 @@ def _run(network: Network, key: Any, function: Callable[..., Tensor], *args: Any
     def with_constants(constants: dict[str, Tensor], *args: Any) -> Tensor:
         return function(network.with_first(constants=constants), *args)
 
-    args = network.levels[0].constants, *args
+    args = network.levels[0].constant_tensors, *args
     return network.cache(network.own_programs).run((key, network.form), with_constants, args, network.variables)
 
 

@@ -5,6 +5,7 @@ on that, and never on the model.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -48,6 +49,11 @@ class LevelWeights:
         visible |= {name: ops.convert_to_tensor(array) for name, array in self.constants.items()}
         sides = visible, {"bias": self.coupling.broadcast(values["hidden_bias"])}
         return Machine((self.form, self.hidden), sides, self.coupling, values["kernel"], values.get("decoder_kernel"))
+
+    @functools.cached_property
+    def constant_tensors(self) -> dict[str, Tensor]:
+        """`constants` on the device, to pass to compiled programs. Not for use while one is being traced."""
+        return {name: ops.convert_to_tensor(array) for name, array in self.constants.items()}
 
     def read(self, name: str) -> np.ndarray:
         """The visible side's bias or parameter of this name."""

@@ -56,7 +56,7 @@ def fit(schedule: Schedule, validation: Feed | None) -> None:
         logs = _run(trainer, schedule.feed, schedule.bursts(epoch), callbacks, before_burst)
         watch.look()
         when = schedule.fit.validation_freq
-        if validation and ((epoch + 1) % when == 0 if np.isscalar(when) else epoch + 1 in when):
+        if validation and ((epoch + 1) % when == 0 if isinstance(when, int | np.integer) else epoch + 1 in when):
             logs |= {f"val_{name}": value for name, value in _test(trainer, validation, callbacks).items()}
         schedule.end(epoch, logs)
         trainer.progress.epoch = epoch + 1

@@ -66,7 +66,6 @@ class Runner:
     def __init__(self, model: Trainable, network: Network, replicas: Replicas, variables: Variables, key: Any) -> None:
         self._model, self.network, self._replicas, self._variables, self._key = model, network, replicas, variables, key
         self._programs = ProgramCache() if key is None else network.cache(ProgramCache())
-        self._constants = {name: ops.convert_to_tensor(array) for name, array in network.levels[0].constants.items()}
         self._extra_logs: dict[bool, list[str]] = {True: [], False: []}
 
     def run(self, training: bool, has_gaps: bool, burst: Burst, lr_scale: Any = 1.0, first: int = 0) -> Logs:
@@ -80,7 +79,8 @@ class Runner:
         scales = np.ones(len(burst.shards[0].index), "float32")
         scales[: burst.steps] = lr_scale
         steps = backend.trip_count(burst.steps) if len(scales) > 1 else 1
-        args = training, has_gaps, self._constants, burst.shards, scales, backend.trip_count(first), steps
+        data = self.network.levels[0].constant_tensors, burst.shards, scales, backend.trip_count(first), steps
+        args = training, has_gaps, *data
         if self._model.run_eagerly:
             results, checksum = backend.eagerly(self._loop, *args)
         else:

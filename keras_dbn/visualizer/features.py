@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -22,7 +22,7 @@ from keras_dbn.visualizer import ascent, clamping, filters, probe
 from keras_dbn.visualizer.choices import Choices
 from keras_dbn.visualizer.space import Space
 
-Viewed = keras.Layer | Sequence[keras.Layer]
+Viewed: TypeAlias = keras.Layer | Sequence[keras.Layer]
 Indices = int | Iterable[int] | None
 _CHUNK_VALUES = 2**20
 _MOST_CHUNK_ROWS, _COMPARED_STEPS = 2048, 10

@@ -2,9 +2,7 @@
 
 import sys
 
-import keras
 import numpy as np
-import pytest
 
 
 def two_devices():
@@ -13,22 +11,6 @@ def two_devices():
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     return tf
-
-
-def audit(*names):
-    import catalogue
-    import gpu_audit
-
-    from keras_dbn.backend import backend
-
-    backend.on_accelerator = lambda: True
-    for number, name in enumerate(names):
-        with gpu_audit.audited(keras.backend.backend(), pytest.MonkeyPatch()) as programs:
-            results = catalogue.hot_loops(name)[1]
-        # Later models may reuse the chains of earlier ones, but never their own four programs.
-        assert len(programs) >= (4 if number else len(results)), (name, programs)
-        assert not any(programs), (name, set().union(*programs))
-        assert all(np.isfinite(result).all() for result in results.values()), name
 
 
 def main_job(out):

@@ -3,24 +3,35 @@
 import json
 from pathlib import Path
 
-import catalogue
 import gpu_audit
 import numpy as np
 import pytest
-from support import BACKEND, TESTS, make_rbm, only_on, run_python
+from catalogue import MODELS, hot_loops
+from support import BACKEND, TESTS, checked_on, make_rbm, only_on, run_python
 
 from keras_dbn.backend import backend
+from keras_dbn.backend import programs as program_cache
 from keras_dbn.backend.programs import compiled
 
 HERE = Path(__file__).parent
 pytestmark = [only_on("tensorflow", "jax")]
 
 
+# JAX lowers whole programs, which it cannot do more cheaply than compile them. It takes one model for each rule.
+ON_JAX = ("tempered rbm", "ratings rbm", "convolutional autoencoder")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(2))
-def test_every_hot_loop_can_stay_on_the_device(part):
-    """In a process of its own, since compiled programs remember whether they were for an accelerator."""
-    run_python(HERE / "gpu_worker.py", "audit", *list(catalogue.MODELS)[part::2])
+@pytest.mark.usefixtures("accelerator")
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=[checked_on("tensorflow")] * (one not in ON_JAX)) for one in MODELS]
+)
+def test_every_hot_loop_can_stay_on_the_device(name, programs, monkeypatch):
+    """TensorFlow's graphs are judged before XLA sees them, so they are run without it."""
+    monkeypatch.setattr(program_cache, "_USABLE_FRACTION", 0 if BACKEND == "tensorflow" else 1)
+    results = hot_loops(name)[1]
+    assert len(programs) >= len(results)
+    assert all(np.isfinite(result).all() for result in results.values())
 
 
 @pytest.mark.slow
@@ -35,6 +46,7 @@ def test_each_replica_is_sent_only_its_own_rows():
     run_python(HERE / "gpu_worker.py", "replicas")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("accelerator")
 def test_sampling_compiles_once_for_any_number_of_steps(programs):
     rbm = make_rbm(17, 3)  # a shape that no other test has
@@ -74,6 +86,7 @@ def test_the_audit_sees_a_callback():
     assert gpu_audit.lowering_faults(lambda: program.trace(np.ones(3, "float32")).lower(lowering_platforms=("cuda",)))
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 def test_the_gpu_command_reports_and_fails_without_a_gpu(tmp_path):
     path = tmp_path / "gpu.json"

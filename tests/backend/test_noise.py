@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 import scipy.stats
 from keras import ops
+from support import everywhere
 
 from keras_dbn import corruption
 from keras_dbn.backend import to_numpy
 from keras_dbn.backend.noise import Noise, make_key
+
+pytestmark = everywhere
 
 
 def noise(seed=0):

@@ -7,7 +7,7 @@ import weakref
 import keras
 import numpy as np
 import pytest
-from support import assert_same_weights, only_on, people
+from support import assert_same_weights, checked_on, only_on, people
 
 import keras_dbn as kd
 from keras_dbn.backend import ProgramCache
@@ -25,6 +25,7 @@ def trained(x, optimizer=None, metrics=None, change=lambda model: None, kind=kd.
     return model
 
 
+@pytest.mark.slow
 def test_an_alike_model_is_not_traced_and_uses_its_own_variables(bits, monkeypatch):
     first = trained(bits)
     before, codes = first.get_weights(), first.predict(bits)
@@ -65,6 +66,7 @@ CHANGES = {
 }
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_model_that_differs_trains_as_it_would_alone(bits, change, monkeypatch):
@@ -77,6 +79,7 @@ def test_a_model_that_differs_trains_as_it_would_alone(bits, change, monkeypatch
     assert after_another.history.history == alone.history.history
 
 
+@pytest.mark.slow
 def test_a_change_after_fit_has_begun_stays_with_its_model(bits):
     def movement(freeze):
         model = kd.UnrolledAutoencoder([4, 3], seed=0)
@@ -114,6 +117,7 @@ def test_a_strategy_with_one_device_gives_the_same_model(bits):
     assert_same_weights(mirrored, trained(bits), 1e-5)
 
 
+@pytest.mark.slow
 def test_new_tables_row_counts_sample_sizes_and_reloads_compile_nothing(bits, programs, tmp_path):
     def work(number):
         frame = people(150 + 37 * number).sample(frac=0.9, random_state=number)
@@ -132,6 +136,8 @@ def test_new_tables_row_counts_sample_sizes_and_reloads_compile_nothing(bits, pr
     assert len(programs) == compiled
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 def test_a_process_at_its_limit_of_mappings_goes_on_with_the_same_results(bits, monkeypatch, programs):
     def results():
         monkeypatch.setattr(programs_module, "shared_programs", ProgramCache())

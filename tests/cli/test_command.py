@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import scipy.ndimage
 from PIL import Image
-from support import BACKEND, only_on
+from support import BACKEND, checked_on, only_on
 
 from keras_dbn import cli, datasets
 
 
+@pytest.mark.slow
+@checked_on("tensorflow", "torch")
 def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
     np.savez(tmp_path / "data.npz", x=(digits[:100] * 255).astype("uint8"), y=np.arange(100) % 3)
     out = tmp_path / "out"

@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import only_on, people
+from support import checked_on, only_on, people
 
 from keras_dbn import cli, datasets
 
@@ -34,6 +34,7 @@ def reuse(job, folder, *arguments):
     return cli.main([job, str(folder / "people.csv"), "--model", str(folder / "model.keras"), *map(str, arguments)])
 
 
+@pytest.mark.slow
 def test_impute_changes_only_gaps_and_writes_no_formula(folder):
     before, after = cells(folder / "people.csv"), cells(folder / "people_impute.csv")
     kept = before != "?"
@@ -45,6 +46,7 @@ def test_impute_changes_only_gaps_and_writes_no_formula(folder):
     pd.testing.assert_frame_equal(filled.mask(read.isna()), read, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_a_saved_model_scores_samples_and_encodes(folder, tmp_path, capsys):
     assert reuse("score", folder, "--out", tmp_path / "a.csv") == 0
     printed = capsys.readouterr().out
@@ -79,6 +81,7 @@ def test_inputs_and_earlier_results_are_never_lost(folder, tmp_path, capsys, mon
     assert {path.name for path in tmp_path.iterdir()} == {"link.csv", "old.csv"}
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 @only_on("tensorflow", "torch")
 def test_the_autoencoder_jobs_take_a_mixed_table(folder, tmp_path):

@@ -22,6 +22,7 @@ def test_a_wild_row_scores_highest_and_its_column_is_named(name):
     np.testing.assert_allclose(model.anomaly_score(rows[1:2]), scores[1:2], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_other_scores_take_a_wild_row_too(bits):
     rbm = kd.RBMLayer(4, seed=0)
     rbm.fit(bits, verbose=0)
@@ -36,6 +37,7 @@ def test_an_rbms_score_is_its_free_energy():
     np.testing.assert_allclose(rbm.anomaly_score(exact.v), exact.free_energy(exact.v), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: kd.RBMLayer(4, seed=0), lambda: kd.UnrolledAutoencoder([2], seed=0)])
 def test_scores_are_free_of_the_columns_scales(make):
     x, scores = low_rank(np.random.default_rng(0), 200, 6, 2, 0.3), []

@@ -46,6 +46,7 @@ class Joint:
 SHAPES = pytest.mark.parametrize("widths", [[4, 3, 2], pytest.param([3, 2, 3, 2], marks=pytest.mark.slow)])
 
 
+@pytest.mark.slow
 @SHAPES
 def test_features_likelihood_and_samples(widths):
     dbm = make(widths)
@@ -60,6 +61,7 @@ def test_features_likelihood_and_samples(widths):
     np.testing.assert_allclose(v.T @ v / len(v), joint.v.T * joint.p @ joint.v, atol=0.025)
 
 
+@pytest.mark.slow
 @SHAPES
 def test_the_update_follows_the_exact_likelihood(widths):
     dbm = make(widths, sampler=kd.samplers.PCD(10, 20_000), centered=False)
@@ -71,6 +73,7 @@ def test_the_update_follows_the_exact_likelihood(widths):
     assert_same_weights(gradient_of_one_step(dbm, x), expected, atol=0.015)
 
 
+@pytest.mark.slow
 def test_filling_in_and_holding_a_unit_follow_the_conditionals():
     dbm = make([4, 3, 2])
     joint, viz = Joint(dbm), kd.FeatureVisualizer(keras.Sequential([keras.Input((4,)), dbm]))
@@ -86,6 +89,7 @@ def test_filling_in_and_holding_a_unit_follow_the_conditionals():
         np.testing.assert_allclose(found, mean_given(on) - mean_given(~on), atol=0.02)
 
 
+@pytest.mark.slow
 def test_pretrained_rbms_are_copied_and_then_improved(bits):
     rbms = [kd.RBMLayer(8), kd.RBMLayer(4)]
     kd.greedy_pretrain(rbms, bits, 10, seed=0, verbose=0)

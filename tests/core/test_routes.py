@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 from catalogue import MODELS, train
-from support import low_rank, make_rbm, only_on
+from support import everywhere, low_rank, make_rbm, only_on
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -18,6 +18,8 @@ def with_a_gap(x):
     return x
 
 
+@pytest.mark.slow
+@everywhere
 @pytest.mark.parametrize(
     "name", ["rbm", "gaussian rbm", "untied autoencoder", "convolutional denoising", "deep machine"]
 )
@@ -31,6 +33,7 @@ def test_a_tensor_with_a_gap_gives_what_the_array_does(name):
         )
 
 
+@everywhere
 def test_a_larger_model_learns_from_rows_with_gaps(bits):
     rbm, x = make_rbm(12, 3), with_a_gap(bits)
     model = keras.Sequential([keras.Input((12,)), rbm, keras.layers.Dense(1)])
@@ -52,6 +55,7 @@ def test_a_saved_model_fills_a_gap(tmp_path):
     np.testing.assert_allclose(loaded.anomaly_score(x), model.anomaly_score(x), rtol=1e-4, equal_nan=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0, 1e7, 1.7e9])
 @pytest.mark.parametrize(
     "form", [np.asarray, np.ndarray.tolist, lambda x: lambda: iter([x])], ids=["array", "list", "stream"]
@@ -68,6 +72,7 @@ def test_impute_gives_back_known_cells_unchanged(level, form):
     assert rbm.impute(x.astype("float32"), steps=4).dtype == "float32"
 
 
+@everywhere
 def test_threads_that_sample_from_a_seeded_model_each_get_their_own_draws():
     rbm = make_rbm(40, 3, 0.1)
     with ThreadPoolExecutor(8) as pool:

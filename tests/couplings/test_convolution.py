@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from keras import ops
-from support import Enumerated, finite_differences, gradient_of_one_step, make_rbm, parameters, sigmoid
+from support import Enumerated, checked_on, finite_differences, gradient_of_one_step, make_rbm, parameters, sigmoid
 
 import keras_dbn as kd
 from keras_dbn.backend import backend, to_numpy
@@ -60,6 +60,7 @@ def test_any_window_matches_conv2d_and_its_transposes(seed):
         assert float(ops.sum(found * partner)) == pytest.approx((expected * h).sum(), abs=2e-3)
 
 
+@pytest.mark.slow
 def test_likelihood_samples_and_filling_match_enumeration():
     rbm, dense = tiny()
     exact = Enumerated(dense)
@@ -74,6 +75,8 @@ def test_likelihood_samples_and_filling_match_enumeration():
     np.testing.assert_allclose(rbm.encode(scipy.sparse.csr_array(x)), rbm.encode(x))
 
 
+@checked_on("tensorflow", "torch")
+@pytest.mark.slow
 def test_the_update_follows_the_exact_likelihood():
     rbm, dense = tiny(sampler=kd.samplers.PCD(10, 20_000), centered=False)
     x, weights, exact = (
@@ -91,6 +94,8 @@ def test_the_update_follows_the_exact_likelihood():
         np.testing.assert_allclose(found, expected, atol=0.025)
 
 
+@checked_on("tensorflow", "torch")
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [True, False])
 def test_fine_tuning_gradients_match_finite_differences(tied):
     layers = [
@@ -116,6 +121,8 @@ def test_fine_tuning_gradients_match_finite_differences(tied):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@checked_on("tensorflow", "torch")
+@pytest.mark.slow
 def test_a_centered_step_is_the_gradient_in_centered_coordinates():
     x = np.random.default_rng(0).random((6, 9)).astype("float32")
     layers = [randomized(kd.DenoisingConv2D(2, 2, 2, corruption=None, visible="bernoulli"), (3, 3)) for _ in range(2)]
@@ -142,6 +149,7 @@ def test_a_centered_step_is_the_gradient_in_centered_coordinates():
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_unit_is_a_filter_at_the_middle():
     low, top = randomized(kd.ConvRBMLayer(2, 2, 2), (6, 6)), randomized(kd.ConvRBMLayer(3, 2, 2), (3, 3, 2), seed=1)
     viz, first = kd.FeatureVisualizer([low, top]), matrix(parameters(low)[0], (6, 6), 2)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support import TESTS, assert_same_weights, only_on, people
+from support import TESTS, assert_same_weights, checked_on, only_on, people
 
 import keras_dbn as kd
 from keras_dbn.planning.columns import find_schema
@@ -72,6 +72,8 @@ def test_cells_survive_the_way_to_numbers_and_back(cells):
     pd.testing.assert_frame_equal(schema.decode(schema.encode(known)), known)
 
 
+@pytest.mark.slow
+@checked_on("tensorflow", "torch")
 def test_impute_keeps_what_is_known_and_beats_the_usual_value():
     rbm, whole, gappy = fitted()
     given = gappy.iloc[::-1, ::-1].assign(extra=1)
@@ -86,6 +88,7 @@ def test_impute_keeps_what_is_known_and_beats_the_usual_value():
     pd.testing.assert_frame_equal(rbm.impute(gappy[:1]), filled[:1][gappy.columns])
 
 
+@pytest.mark.slow
 def test_draws_follow_the_class_probabilities():
     rbm, whole, _ = fitted()
     row = whole[:1].assign(city=None, age=None, income=None, joined=pd.NaT, size=None)
@@ -99,6 +102,7 @@ def test_draws_follow_the_class_probabilities():
     np.testing.assert_allclose(shares, chances["city"].iloc[0], atol=0.1)
 
 
+@pytest.mark.slow
 def test_samples_have_the_frames_types_marginals_and_links():
     rbm, whole, gappy = fitted()
     drawn = rbm.sample(1000)
@@ -114,6 +118,7 @@ def test_samples_have_the_frames_types_marginals_and_links():
             rbm.sample(1, given=given)
 
 
+@pytest.mark.slow
 def test_odd_cells_score_highest_in_their_own_column(caplog):
     rbm, whole, _ = fitted()
     rows = whole[:40].copy()
@@ -223,6 +228,7 @@ def test_guesses_come_back_as_the_columns_own_objects():
     assert (rbm.impute(other).schema, rbm.impute(other)["price"].null_count()) == (other.schema, 0)
 
 
+@pytest.mark.slow
 def test_a_table_model_of_format_2_opens_whole():
     fixtures = TESTS / "saving" / "fixtures"
     rbm, rows = keras.saving.load_model(fixtures / "format_2_table.keras"), pd.read_csv(fixtures / "format_2_table.csv")
@@ -239,6 +245,7 @@ def test_timestamps_a_minute_apart_stay_apart():
     assert rbm.impute(frame[:2].assign(at=pd.NaT))["at"].tolist() == frame["at"][:2].tolist()
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 @only_on("tensorflow", "jax")
 def test_a_saved_model_takes_the_named_columns(tmp_path):
@@ -259,6 +266,7 @@ def test_a_saved_model_takes_the_named_columns(tmp_path):
     np.testing.assert_allclose(filled["age"], expected["age"])
 
 
+@pytest.mark.slow
 def test_pictures_name_the_columns_as_plain_text():
     rbm, whole, _ = fitted()
     visualizer = kd.FeatureVisualizer(rbm, whole)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from support import assert_same_weights, make_rbm, only_on
+from support import assert_same_weights, checked_on, make_rbm, only_on
 
 import keras_dbn as kd
 from keras_dbn.data import rows, stats
@@ -69,6 +69,8 @@ def trained(x, **options):
     return rbm
 
 
+@pytest.mark.slow
+@checked_on("tensorflow", "torch")
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_result(bits, form, tmp_path):
     data, clean = FORMS[form](bits, tmp_path), trained(bits)
@@ -77,6 +79,7 @@ def test_every_form_gives_the_clean_result(bits, form, tmp_path):
     np.testing.assert_allclose(clean.predict(data), clean.predict(bits), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit", [pytest.param(True, marks=only_on("tensorflow", "jax")), False])
 def test_streaming_a_sparse_matrix_equals_holding_it_dense(bits, monkeypatch, jit):
     def pretrained(x):
@@ -90,6 +93,7 @@ def test_streaming_a_sparse_matrix_equals_holding_it_dense(bits, monkeypatch, ji
     assert_same_weights(pretrained(scipy.sparse.csr_array(bits)), held, 1e-5)
 
 
+@pytest.mark.slow
 def test_upper_layers_read_the_stream_again(bits):
     passes = []
 
@@ -197,6 +201,7 @@ def test_rechunking_and_the_survey_keep_every_row(seed, monkeypatch):
     np.testing.assert_allclose(found.std**2, np.cov(x.T, aweights=weight, bias=True).diagonal())
 
 
+@pytest.mark.slow
 def test_the_target_not_the_noisy_input_chooses_the_units(bits):
     model = kd.UnrolledAutoencoder([3])
     model.fit(bits + np.random.default_rng(0).normal(0, 0.3, bits.shape), bits, verbose=0)

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from support import Enumerated, assert_same_weights, make_rbm
+from support import Enumerated, assert_same_weights, checked_on, make_rbm
 
 import keras_dbn as kd
 
@@ -20,6 +20,7 @@ def test_impute_matches_the_enumerated_conditional():
     np.testing.assert_allclose(samples[0].mean(axis=0), expected, atol=0.035)
 
 
+@pytest.mark.slow
 def test_values_under_the_mask_change_nothing(bits):
     observed = np.random.default_rng(0).random(bits.shape) < 0.7
     results = []
@@ -33,6 +34,8 @@ def test_values_under_the_mask_change_nothing(bits):
     assert np.isfinite(results[0][1]["val_loss"]).all()
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 def test_learns_real_valued_structure_through_gaps():
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(800, 1)) + 0.2 * rng.normal(size=(800, 6))) * [0.01, 1, 100, 1, 1, 1] + 50
@@ -44,6 +47,7 @@ def test_learns_real_valued_structure_through_gaps():
     assert (((filled - x) / x.std(axis=0))[missing] ** 2).mean() < 0.35  # column means score 1
 
 
+@pytest.mark.slow
 def test_ratings_keep_one_active_unit_in_each_group():
     rng = np.random.default_rng(0)
     ratings, rated = np.eye(5)[rng.integers(5, size=(40, 3))], rng.random((40, 3, 1)) < 0.7
@@ -69,6 +73,7 @@ def test_bad_masks_are_refused(bits):
             rbm.impute(x, mask)
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", [None, "mse"])
 def test_an_autoencoder_learns_through_gaps_and_never_reads_them(loss):

@@ -40,6 +40,7 @@ def topic_model():
     return rbm
 
 
+@pytest.mark.slow
 def test_counts_are_found_and_predicted_as_the_equations_say():
     rbm, x = topic_model(), documents()[0].toarray()
     assert rbm.visible == kd.units.Counts()
@@ -91,6 +92,7 @@ def test_an_autoencoder_of_counts_sorts_the_topics(tmp_path):
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras").encode(x), model.encode(x))
 
 
+@pytest.mark.slow
 def test_stored_ratings_are_learned_and_serve_new_users():
     (stars, known), rbm = ratings(), kd.RBMLayer(8, seed=0)
     rbm.fit(known[:250], observed="stored", validation_data=known[250:], epochs=60, **QUICK)

@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from support import checked_on
 
 from keras_dbn import datasets
 
@@ -37,6 +38,7 @@ def read(folder, text, **options):
     return {name: [None if pd.isna(value) else value for value in frame[name]] for name in frame}
 
 
+@checked_on("tensorflow", "torch")
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_every_form_gives_the_clean_result(tmp_path, form):
     assert read(tmp_path, SAVED_AS[form]) == EXPECTED

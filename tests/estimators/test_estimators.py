@@ -5,7 +5,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import low_rank, only_on, people, sigmoid
+from support import checked_on, low_rank, people, sigmoid
 
 from keras_dbn.estimators import (
     AutoencoderTransformer,
@@ -18,7 +18,6 @@ from keras_dbn.estimators import (
 
 
 @pytest.mark.slow
-@only_on("tensorflow", "torch")  # one backend that compiles and one that does not
 @parametrize_with_checks(
     [
         RBMTransformer(3, n_iter=1, batch_size=64),
@@ -29,7 +28,7 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
-@only_on("torch")  # elsewhere each of their many tables would compile a program of its own
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         RBMImputer(3, epochs=1),
@@ -61,11 +60,13 @@ def test_a_regressor_keeps_small_differences_of_a_large_target():
     assert DBNRegressor((16,), pretrain_epochs=0, random_state=0).fit(x, y).score(x, y) > 0.8
 
 
+@pytest.mark.slow
 def test_score_is_the_likelihood(bits):
     short, long = (RBMTransformer(4, n_iter=n, sampler="pcd", random_state=0).fit(bits) for n in (1, 40))
     assert -12 * np.log(2) < short.score(bits) < long.score(bits) - 1 < 0
 
 
+@pytest.mark.slow
 def test_attributes_mean_what_they_do_in_bernoulli_rbm(bits):
     ours, theirs = RBMTransformer(4, learning_rate=0.1, random_state=0).fit(bits), BernoulliRBM(4).fit(bits)
     for name in ("components_", "intercept_hidden_", "intercept_visible_"):
@@ -76,6 +77,7 @@ def test_attributes_mean_what_they_do_in_bernoulli_rbm(bits):
     assert set(np.unique(ours.gibbs(bits))) == {0, 1}
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 def test_grid_search_finds_that_one_unit_cannot_tell_four_patterns_apart():
     rng = np.random.default_rng(0)
@@ -108,17 +110,20 @@ def test_partial_fit_that_starts_with_one_row_does_as_well():
     assert errors[0] < 1.2 * errors[1] < 0.5 * x.var(axis=0).mean()
 
 
+@pytest.mark.slow
 def test_partial_fit_chooses_again_when_real_values_arrive(bits):
     model = RBMTransformer(2, random_state=0).partial_fit(bits[:40]).partial_fit(bits[40:50] * 3.7 - 9)
     assert model.model_.input_units.bounds is None
 
 
+@pytest.mark.slow
 def test_held_out_rows_past_the_training_range_are_scored(bits):
     model = RBMTransformer(3, random_state=0).fit(bits)
     bits[5, 2] = 3.0
     assert model.score_samples(bits).argmin() == 5
 
 
+@pytest.mark.slow
 def test_autoencoder_round_trip(bits):
     model = AutoencoderTransformer(2, hidden_layer_sizes=[16], pretrain_epochs=3, epochs=40, random_state=0).fit(bits)
     error = ((model.inverse_transform(model.transform(bits)) - bits) ** 2).sum(axis=1).mean()

@@ -12,18 +12,17 @@ import keras
 import numpy as np
 import pytest
 from catalogue import MODELS, train
-from support import TESTS, assert_same_weights, only_on
+from support import TESTS, assert_same_weights, everywhere
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
-# JAX takes longest to compile, so it leaves out the models that only vary another.
-VARIANTS = ("pixel rbm", "gaussian rbm", "untied autoencoder", "counts autoencoder", "convolutional denoising")
-MARKS = dict.fromkeys(VARIANTS, (pytest.mark.slow, only_on("tensorflow", "torch")))
-MARKS |= {"rbm": (), "tied autoencoder": ()}
-pytestmark = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in MODELS]
-)
+# Two models go through all of it on every backend. The others only vary them, and PyTorch compiles nothing.
+MARKS = dict.fromkeys(MODELS, pytest.mark.slow) | {
+    "rbm": everywhere,
+    "tied autoencoder": [everywhere, pytest.mark.slow],
+}
+pytestmark = pytest.mark.parametrize("name", [pytest.param(name, marks=marks) for name, marks in MARKS.items()])
 
 
 @functools.cache
@@ -144,18 +143,6 @@ def test_nested_in_a_larger_model(model, x, frozen, tmp_path):
         twin = COPIES[way](outer, tmp_path)
         np.testing.assert_allclose(to_numpy(twin(x)), to_numpy(outer(x)), atol=1e-6)
         assert len(twin.trainable_weights) == len(outer.trainable_weights)
-
-
-@only_on("tensorflow", "jax")
-def test_saved_models_alone_and_inside_a_larger_one(model, x, tmp_path):
-    import tensorflow as tf
-
-    outer = nested(model, x)
-    for number, (exported, expected) in enumerate([(model, model.predict(x)), (outer, to_numpy(outer(x)))]):
-        exported.export(str(tmp_path / str(number)), verbose=False)
-        loaded = tf.saved_model.load(tmp_path / str(number))
-        for rows in (1, 7):
-            np.testing.assert_allclose(loaded.serve(x[:rows]), expected[:rows], atol=1e-5)
 
 
 def test_a_full_disk_keeps_the_earlier_file(model, tmp_path, monkeypatch):

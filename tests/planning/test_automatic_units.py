@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_sample_images
 from sklearn.feature_extraction.image import extract_patches_2d
-from support import assert_same_weights, low_rank, pca_error
+from support import assert_same_weights, checked_on, low_rank, pca_error
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -42,6 +42,7 @@ def test_units_follow_what_the_values_look_like(x):
             assert model.input_units == expected
 
 
+@pytest.mark.slow
 def test_raw_pixels_give_the_model_of_scaled_ones(x):
     pixels = (x * 255).round().astype("uint8")
     np.testing.assert_allclose(
@@ -54,6 +55,7 @@ def test_raw_pixels_give_the_model_of_scaled_ones(x):
     assert set(np.unique(rbm.sample(5, 5))) == {0, 255}
 
 
+@pytest.mark.slow
 def test_an_rbm_that_is_compiled_first_gets_the_rate_of_its_units(x):
     early, late = (kd.RBMLayer(4, seed=0) for _ in range(2))
     early.compile()
@@ -62,6 +64,7 @@ def test_an_rbm_that_is_compiled_first_gets_the_rate_of_its_units(x):
     assert_same_weights(early, late)
 
 
+@pytest.mark.slow
 def test_timestamps_keep_their_seconds():
     seconds = 30 * low_rank(np.random.default_rng(0), 300, 6, 2)
     times = 1.7e9 + seconds  # float32 would round these to 128 seconds
@@ -73,6 +76,8 @@ def test_timestamps_keep_their_seconds():
     assert abs(model.pretraining.layers[0].sample(50, 5).mean() - 1.7e9) < 50
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 @pytest.mark.parametrize("scale", [1, 16])
 @pytest.mark.parametrize("value", [-0.001, 1e6])
 def test_one_cell_does_not_decide_the_model(x, scale, value):
@@ -83,6 +88,7 @@ def test_one_cell_does_not_decide_the_model(x, scale, value):
     assert model.reconstruction_error(scale * x).mean() < 1.1 * clean.reconstruction_error(scale * x).mean()
 
 
+@pytest.mark.slow
 def test_wild_cells_are_reported_and_the_data_is_left_alone(x, caplog):
     x[3, 20] = 1e6
     kd.RBMLayer(2).fit(x, verbose=0)
@@ -96,6 +102,7 @@ def test_rounding_noise_is_not_scaled_up():
     assert to_numpy(autoencoder(x, [1], 0).blocks[0].visible_scale)[3] > 1
 
 
+@pytest.mark.slow
 def test_colour_patches_do_as_well_as_pca():
     patches = [
         extract_patches_2d(photo, (6, 6), max_patches=400, random_state=0) for photo in load_sample_images().images
@@ -113,6 +120,8 @@ def test_a_sorted_memory_map_is_scaled_as_a_whole(tmp_path):
     np.testing.assert_allclose(to_numpy(model.blocks[0].visible_offset), x.mean(axis=0), atol=1e-5)
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 def test_a_sorted_stream_is_shuffled_unless_told_not_to(digits):
     x = digits.reshape(-1, 64)[np.argsort(digits.reshape(-1, 64)[:, [20, 36, 43]] @ [1, 2, 4])]
 
@@ -133,6 +142,7 @@ def test_one_hot_labels_are_not_taken_for_a_target(bits):
     assert autoencoder(noisy, [3], 1, y=labels).input_units == Bernoulli()
 
 
+@pytest.mark.slow
 def test_columns_are_matched_by_name(tmp_path):
     frame = pd.DataFrame(low_rank(np.random.default_rng(0), 80, 3, 1) * [1, 10, 1000], columns=["a", "b", "c"])
     mixed = frame[["c", "a", "b"]].assign(note="unused")
@@ -159,6 +169,7 @@ def test_sizes_past_the_limits_are_refused_at_once(bits):
             call(10**9)
 
 
+@pytest.mark.slow
 def test_a_further_fit_on_a_few_rows_keeps_what_was_learned(x):
     model = autoencoder(16 * x)
     copy = kd.UnrolledAutoencoder([32, 8])
@@ -171,6 +182,7 @@ def test_a_further_fit_on_a_few_rows_keeps_what_was_learned(x):
         assert_same_weights(one, before, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_pca_start_follows_weights_and_takes_pairs():
     rng = np.random.default_rng(0)
     heavy, light = rng.normal(size=(2, 200, 1)) * np.array([[[1, 1, 1, 0, 0, 0]], [[0, 0, 0, 2, 2, 2]]])
@@ -180,12 +192,14 @@ def test_the_pca_start_follows_weights_and_takes_pairs():
     assert model.reconstruction_error(heavy).mean() < 1e-6
 
 
+@pytest.mark.slow
 def test_labels_in_a_frame_are_ignored(bits):
     frame = pd.DataFrame(bits).add_prefix("c")
     models = [autoencoder(frame, [2], 1, y=y, validation_split=0.2) for y in (None, pd.DataFrame({"label": range(60)}))]
     assert_same_weights(*models)
 
 
+@pytest.mark.slow
 def test_values_under_a_mask_do_not_choose_the_origin():
     rng = np.random.default_rng(0)
     x, observed, models = 1.7e9 + rng.normal(0, 20, (100, 2)), rng.random((100, 2)) < 0.4, []

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from support import low_rank, pca_error, people
+from support import checked_on, low_rank, pca_error, people
 
 import keras_dbn as kd
 from keras_dbn.data import Reader, stats_of
@@ -113,6 +113,7 @@ def test_counts_are_chosen_only_beyond_doubt(make, expected):
         assert type(planned(x, model).input_units).__name__ in expected.split()
 
 
+@pytest.mark.slow
 def test_ages_beside_dummy_columns_are_rebuilt_filled_and_drawn():
     x = dummies_and_ages(np.random.default_rng(0))
     model, rbm = kd.greedy_pretrain([16, 8], x, 1, batch_size=100, seed=0, verbose=0), kd.RBMLayer(4, seed=0)
@@ -131,6 +132,7 @@ def test_a_few_slips_among_bits_are_kept_by_impute():
     assert (filled[3, 5], 0 < filled[0, 0] < 0.2, "[5, 6, 7]" in rbm.plan.outliers.value) == (2, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scales", [np.geomspace(0.1, 100, 60), np.linspace(0.1, 100, 60)], ids=["steep", "even"])
 def test_mostly_unknown_measurements_are_filled_better_than_by_their_means(scales):
     rng = np.random.default_rng(0)
@@ -169,6 +171,8 @@ def test_a_second_fit_outside_the_scale_of_ratings_is_refused():
         planned(2 * stars, planned(stars, observed=known), observed=known)
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 def test_gaussian_units_follow_a_frame_into_a_new_range():
     rng, rbm = np.random.default_rng(0), kd.RBMLayer(4, "gaussian", seed=0)
     for price, year in [(100, 2010), (150, 2020)]:

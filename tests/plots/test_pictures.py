@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_same_weights, make_rbm
+from support import assert_same_weights, everywhere, make_rbm
 
 import keras_dbn as kd
 
@@ -37,6 +37,8 @@ def test_decoded_grid_and_curves():
         kd.plots.curves({"loss": [1]}, "energy")
 
 
+@pytest.mark.slow
+@everywhere
 def test_snapshots_write_files_and_leave_training_alone(digits, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -53,6 +55,7 @@ def test_snapshots_write_files_and_leave_training_alone(digits, tmp_path):
     assert [event.step for event in EventAccumulator(str(tmp_path)).Reload().Images("low/samples")] == [2, 3]
 
 
+@pytest.mark.slow
 def test_snapshots_of_a_stock_model(digits, tmp_path):
     model = keras.Sequential([keras.Input((8, 8)), kd.RBMLayer(4), keras.layers.Dense(1)], name="head")
     model.compile("sgd", "mse")

@@ -3,10 +3,12 @@
 import keras
 import numpy as np
 import pytest
-from support import Enumerated, finite_differences, gradient_of_one_step, make_rbm, parameters, sigmoid
+from support import Enumerated, everywhere, finite_differences, gradient_of_one_step, make_rbm, parameters, sigmoid
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
+
+pytestmark = [everywhere, pytest.mark.slow]
 
 MEAN_FIELD = kd.samplers.CD(sample_visible=False, sample_hidden=False)
 

@@ -49,6 +49,7 @@ def test_the_units_are_the_exponential_family_that_they_claim():
     np.testing.assert_allclose(to_numpy(units.restore(units.standardize(ops.array(between)))), between, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_chains_on_table_units_match_the_free_energy():
     rbm = tiny("pcd")
     p = np.exp(-rbm.free_energy(ROWS) - kd.likelihood.exact_log_partition(rbm))
@@ -72,6 +73,7 @@ def conditionals(rbm, row, known):
     return p
 
 
+@pytest.mark.slow
 def test_column_by_column_draws_and_likelihood_match_every_order_enumerated():
     rbm, by_order = tiny("masked"), np.ones((6, len(ROWS)))
     for (number, order), row in itertools.product(enumerate(itertools.permutations(range(3))), range(len(ROWS))):
@@ -85,6 +87,8 @@ def test_column_by_column_draws_and_likelihood_match_every_order_enumerated():
     assert guess == pytest.approx(conditionals(rbm, 5, [0, 2]) @ ROWS[:, 1], abs=1e-4)
 
 
+@checked_on("tensorflow", "torch")
+@pytest.mark.slow
 def test_the_gradient_matches_finite_differences_and_ignores_gaps():
     rbm, x = tiny("masked"), ROWS.copy()
     x[::3, 1] = np.nan

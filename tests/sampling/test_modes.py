@@ -50,6 +50,7 @@ def test_model_and_samples_give_each_mode_its_share(shares):
     np.testing.assert_allclose(shares_of(rbm.sample(2000, 300), None) / 2000, shares, atol=0.05)
 
 
+@pytest.mark.slow
 def test_samples_follow_the_model_not_its_training_chains():
     rbm = make_rbm(8, 4, 0, visible="spin", hidden="spin")
     rbm.compile(keras.optimizers.SGD(0.0))
@@ -62,6 +63,7 @@ def test_samples_follow_the_model_not_its_training_chains():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", ["bernoulli", "spin", kd.units.Categorical(2)], ids=str)
 def test_jumps_alone_reach_the_enumerated_distribution(hidden):
     rbm, noise = make_rbm(3, 4, 0.5, hidden=hidden), Noise(ops.convert_to_tensor(make_key(0)))
@@ -73,6 +75,7 @@ def test_jumps_alone_reach_the_enumerated_distribution(hidden):
     np.testing.assert_allclose((to_numpy(h)[:, None] == exact.h).all(axis=2).mean(axis=0), exact.p_h, atol=0.012)
 
 
+@pytest.mark.slow
 def test_a_collapsed_fit_says_so_and_keeps_sound_weights():
     x = mixture([0.5, 0.5], 0)[1][::10]
     rbm, sound = kd.RBMLayer(8, seed=0), []
@@ -103,6 +106,7 @@ def test_annealing_lengthens_until_the_directions_agree(monkeypatch):
     assert patient.value == pytest.approx(likelihood.log_likelihood(rbm, x, "exact").value, abs=0.5)
 
 
+@pytest.mark.slow
 def test_an_unseeded_model_loaded_twice_gives_fresh_samples(bits, tmp_path):
     rbm = kd.RBMLayer(3)
     rbm.fit(bits, verbose=0)

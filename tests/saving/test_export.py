@@ -3,9 +3,11 @@ import json
 import keras
 import numpy as np
 import pytest
-from support import make_rbm, only_on, run_python
+from catalogue import MODELS, train
+from support import checked_on, make_rbm, only_on, run_python
 
 import keras_dbn as kd
+from keras_dbn.backend import to_numpy
 
 WITHOUT_KERAS_DBN = """
 import json, sys
@@ -51,6 +53,7 @@ def test_saved_models_answer_alike_without_this_package(images, autoencoder, tmp
     run_python("-c", WITHOUT_KERAS_DBN, tmp_path / "cases.json")
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
 def test_tfsm_layer(images, autoencoder, tmp_path):
     autoencoder.export(tmp_path / "whole")
@@ -60,6 +63,7 @@ def test_tfsm_layer(images, autoencoder, tmp_path):
         np.testing.assert_allclose(layer(images), autoencoder.encode(images), atol=1e-5)
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
 def test_encoder_to_onnx(images, autoencoder, tmp_path):
     import onnxruntime
@@ -107,3 +111,22 @@ import numpy as np, keras_dbn as kd
 assert kd.greedy_pretrain([2], np.eye(4), epochs=1, verbose=0).encoder.predict(np.eye(4)).shape == (4, 2)
 """
     run_python("-c", code)
+
+
+@pytest.mark.slow
+@only_on("tensorflow", "jax")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[checked_on("tensorflow")] * (name != "rbm")) for name in MODELS]
+)
+def test_every_model_exports_alone_and_inside_a_larger_one(name, tmp_path):
+    import tensorflow as tf
+
+    make, x = MODELS[name]
+    model = train(make(), x, epochs=0)
+    outer = keras.Sequential([keras.Input(x.shape[1:]), model, keras.layers.Flatten(), keras.layers.Dense(2)])
+    for number, exported in enumerate([model, outer]):
+        expected = to_numpy(exported(x))
+        exported.export(str(tmp_path / str(number)), verbose=False)
+        loaded = tf.saved_model.load(tmp_path / str(number))
+        for rows in (1, 7):
+            np.testing.assert_allclose(loaded.serve(x[:rows]), expected[:rows], atol=1e-5)

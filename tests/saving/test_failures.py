@@ -7,7 +7,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
-from support import assert_same_weights, make_rbm
+from support import assert_same_weights, checked_on, make_rbm
 
 import keras_dbn as kd
 from keras_dbn import cli
@@ -27,6 +27,8 @@ def interrupted_run(job, x, folder, fails=False):
     return rbm
 
 
+@pytest.mark.slow
+@checked_on("tensorflow", "torch")
 @pytest.mark.parametrize("job", ["fit", "pretraining"])
 @pytest.mark.parametrize("form", [np.asarray, lambda x: lambda: iter([x])], ids=["array", "stream"])
 def test_a_backup_resumes_only_on_its_own_data(bits, job, form, tmp_path):

@@ -8,7 +8,7 @@ import catalogue
 import keras
 import numpy as np
 import pytest
-from support import people
+from support import everywhere, people
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -21,7 +21,15 @@ def test_every_kind_of_model_has_a_format_2_file():
     assert {name.replace(" ", "_") for name in catalogue.MODELS} <= {path.stem for path in FIXTURES.glob("format_2/*")}
 
 
-@pytest.mark.parametrize("path", RECORDED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, marks=[everywhere] * (path.stem in ("rbm", "frame_rbm", "tied_autoencoder")))
+        for path in RECORDED
+    ],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
 def test_a_recorded_model_gives_the_same_results_and_trains_on_alike(path):
     model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else keras.saving.load_model(path)
     then = json.loads(path.with_suffix(".json").read_text())
@@ -45,6 +53,7 @@ def recorded(name, version=1):
     return np.split(np.loadtxt(FIXTURES / f"format_{version}_{name}.csv", delimiter=","), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rbm", "tempered", "gaussian", "denoising", "autoencoder", "real_autoencoder"])
 def test_format_1_files_open_whole_and_train_on_as_the_release_did(name):
     model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_1_{name}.keras"), recorded(name)
@@ -55,6 +64,7 @@ def test_format_1_files_open_whole_and_train_on_as_the_release_did(name):
     np.testing.assert_allclose(model.reconstruct(x), trained_on, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_format_1_belief_network_opens_whole_and_trains_on():
     model, (x, expected) = keras.saving.load_model(FIXTURES / "format_1_dbn.keras"), recorded("dbn")
     np.testing.assert_allclose(model.reconstruct(x), expected, atol=1e-5)
@@ -62,6 +72,7 @@ def test_a_format_1_belief_network_opens_whole_and_trains_on():
     assert model.reconstruction_error(x).mean() < ((x - expected) ** 2).sum(axis=1).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sequential", "functional"])
 def test_format_1_halves_open_tied_and_train_on(name):
     model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_1_{name}.keras"), recorded(name)
@@ -71,6 +82,7 @@ def test_format_1_halves_open_tied_and_train_on(name):
     assert (loss[1] < loss[0], int(to_numpy(model.optimizer.iterations))) == (True, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["weights_bits", "weights_real"])
 def test_format_1_weights_open_whole_and_train_on(name):
     model, (x, expected) = kd.UnrolledAutoencoder([5, 2]), recorded(name)
@@ -83,6 +95,7 @@ def test_format_1_weights_open_whole_and_train_on(name):
     assert int(to_numpy(model.optimizer.iterations)) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tempering", "linear_path", "convolutional", "deep_machine"])
 def test_format_2_files_open_whole_and_train_on(name):
     model, (x, expected) = keras.saving.load_model(FIXTURES / f"format_2_{name}.keras"), recorded(name, 2)

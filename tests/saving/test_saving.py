@@ -73,6 +73,7 @@ NESTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nesting", NESTINGS)
 def test_nested_halves_stay_tied(bits, nesting, tmp_path):
     inner = autoencoder()
@@ -97,6 +98,7 @@ def test_tied_kernels_serve_both_directions_after_a_further_step(bits, tmp_path)
     assert np.ptp(model.decoder.predict(bits[:, :2]), axis=0).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_reconstruction_and_classifier_heads_together(bits, tmp_path):
     inner, labels = autoencoder(), bits[:, bits.var(axis=0).argmax()]
     model = functional(lambda x: [inner(x), keras.layers.Dense(1, "sigmoid")(inner.encoder(x))])
@@ -115,6 +117,7 @@ def test_halves_copied_apart_never_share(bits, tmp_path):
     np.testing.assert_array_equal(decoder.predict(encoder.predict(bits)), inner.decode(inner.encode(bits)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [False, True])
 def test_layers_work_behind_a_convolution_and_under_a_head(digits, frozen, tmp_path):
     x, y = digits[:64, ..., None], np.arange(64) % 2
@@ -147,6 +150,7 @@ def test_chains_are_not_parameters():
     assert make_rbm(12, 5).count_params() == 12 * 5 + 12 + 5
 
 
+@pytest.mark.slow
 def test_a_belief_network_saves_and_samples_alike(tmp_path):
     dbn = kd.DeepBeliefNetwork([make_rbm(12, 5), make_rbm(5, 4)])
     np.testing.assert_array_equal(reloaded(dbn, tmp_path).sample(9, 5), dbn.sample(9, 5))

@@ -6,7 +6,16 @@ import keras
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score
-from support import assert_same_weights, finite_differences, gradient_of_one_step, make_rbm, parameters, sigmoid
+from support import (
+    assert_same_weights,
+    checked_on,
+    everywhere,
+    finite_differences,
+    gradient_of_one_step,
+    make_rbm,
+    parameters,
+    sigmoid,
+)
 
 import keras_dbn as kd
 from keras_dbn import settings
@@ -15,6 +24,8 @@ from keras_dbn.data import rows
 MEAN_FIELD = kd.samplers.CD(sample_visible=False, sample_hidden=False)
 
 
+@pytest.mark.slow
+@checked_on("tensorflow", "torch")
 @pytest.mark.parametrize(
     ("name", "value"),
     [("sampler", "pcd"), ("sparsity", 0.4), ("corruption", "masking"), ("dtype_policy", "mixed_bfloat16")],
@@ -50,6 +61,7 @@ def test_an_autoencoders_precision_reaches_its_blocks():
     assert {block.compute_dtype for block in model.blocks} == {"bfloat16"}
 
 
+@pytest.mark.slow
 def test_weights_of_another_unit_type_give_the_same_model_or_a_refusal(bits, tmp_path):
     on_bits, on_reals = (kd.UnrolledAutoencoder([3], seed=0) for _ in range(2))
     on_bits.fit(bits, verbose=0)
@@ -86,6 +98,7 @@ class InTurn(kd.corruption.Corruption):
         return x
 
 
+@pytest.mark.slow
 def test_a_component_that_holds_others_is_saved_whole(bits, tmp_path):
     layers = [kd.DenoisingDense(3, InTurn((kd.corruption.Masking(rate),)), seed=0) for rate in (0.1, 0.8, 0.1)]
     losses = [layer.fit(bits, verbose=0).history["loss"] for layer in layers]
@@ -121,11 +134,13 @@ class Logging(kd.RBMLayer):
         return super().train_step((x, y, weight)) | {"rows": keras.ops.sum(weight)}
 
 
+@everywhere
 def test_an_overridden_step_logs_its_own_values_and_metrics(bits):
     history = Logging(3).fit(bits, batch_size=25, epochs=2, verbose=0).history
     assert (history["rows"], history["ones"]) == ([10, 10], [bits.sum()] * 2)
 
 
+@everywhere
 def test_keras_metrics_keep_their_names_and_shapes(bits):
     model = kd.UnrolledAutoencoder([make_rbm(12, 4)])
     model.compile(metrics=["mse"], weighted_metrics=[keras.metrics.F1Score(threshold=0.5)])
@@ -136,6 +151,7 @@ def test_keras_metrics_keep_their_names_and_shapes(bits):
     assert list(model.evaluate(bits, verbose=0, return_dict=True)) == ["loss", "reconstruction_error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("monitor", ["val_reconstruction_error", "val_mse"])
 def test_a_stock_callback_minimises_an_error(bits, monitor):
     model, stop = kd.UnrolledAutoencoder([4], seed=0), keras.callbacks.EarlyStopping(monitor)

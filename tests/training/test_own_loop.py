@@ -6,11 +6,13 @@ import keras
 import numpy as np
 import pytest
 from catalogue import MODELS, train
-from support import assert_same_weights, make_rbm, only_on
+from support import assert_same_weights, checked_on, everywhere, make_rbm, only_on
 
 import keras_dbn as kd
 
 
+@pytest.mark.slow
+@everywhere
 @pytest.mark.parametrize("name", ["rbm", "table rbm", "tied autoencoder"])
 def test_train_step_after_compile_is_one_update(name):
     make, x = MODELS[name]
@@ -26,6 +28,7 @@ def test_train_step_after_compile_is_one_update(name):
     )
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
 @pytest.mark.parametrize("name", ["gaussian rbm", "tempered rbm", "table rbm", "convolutional autoencoder"])
 def test_train_step_runs_in_a_users_tf_function_with_any_batch_size(name):
@@ -42,6 +45,7 @@ def test_train_step_runs_in_a_users_tf_function_with_any_batch_size(name):
     assert_same_weights(traced, plain, 1e-4)
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
 def test_a_model_that_is_only_built_steps_in_a_tf_function_and_an_unbuilt_one_says_why_not(bits):
     import tensorflow as tf
@@ -70,6 +74,7 @@ def test_arguments_come_in_the_order_of_keras(method):
     assert ours[: len(theirs)] == theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [5, "auto"])
 def test_the_limits_in_keras_config_hold(bits, epochs, request):
     request.addfinalizer(lambda: (keras.config.set_max_epochs(None), keras.config.set_max_steps_per_epoch(None)))
@@ -87,6 +92,7 @@ STARTS = {
 }
 
 
+@everywhere
 @pytest.mark.parametrize("name", STARTS)
 def test_training_goes_on_exactly_from_a_state_tree(name):
     model = train(STARTS[name](), x := MODELS["rbm"][1])
@@ -95,6 +101,7 @@ def test_training_goes_on_exactly_from_a_state_tree(name):
     assert_same_weights(train(twin, x), train(model, x))
 
 
+@checked_on("tensorflow")
 @only_on("tensorflow", "jax")
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax leaves an event loop behind

@@ -4,7 +4,18 @@ import keras
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
-from support import BACKEND, assert_same_weights, make_rbm, only_on, parameters, pca_error, run_python, sigmoid
+from support import (
+    BACKEND,
+    assert_same_weights,
+    checked_on,
+    everywhere,
+    make_rbm,
+    only_on,
+    parameters,
+    pca_error,
+    run_python,
+    sigmoid,
+)
 
 import keras_dbn as kd
 from keras_dbn.backend import to_numpy
@@ -17,6 +28,8 @@ MODELS = {
 each_model = pytest.mark.parametrize("make", MODELS.values(), ids=list(MODELS))
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 def test_defaults_beat_pca_on_digits(digits):
     x = np.random.default_rng(0).permutation(digits.reshape(-1, 64))
     model = kd.greedy_pretrain([128, 64, 6], x[:1500], epochs=5, seed=0, verbose=0)
@@ -24,6 +37,8 @@ def test_defaults_beat_pca_on_digits(digits):
     assert model.reconstruction_error(x[1500:]).mean() < 0.8 * pca_error(x[:1500], x[1500:], 6)
 
 
+@pytest.mark.slow
+@checked_on("tensorflow")
 def test_defaults_beat_pca_on_a_table_of_mixed_scales():
     x = np.random.default_rng(0).permutation(load_breast_cancer().data)  # spreads from 0.003 to 570
     model = kd.greedy_pretrain([64, 32, 2], x[:450], seed=0, verbose=0)
@@ -33,6 +48,7 @@ def test_defaults_beat_pca_on_a_table_of_mixed_scales():
     assert error < pca_error(x[:450] / spread, x[450:] / spread, 2)
 
 
+@pytest.mark.slow
 def test_gaussian_units_do_not_care_for_offset_or_scale():
     z = np.random.default_rng(0).normal(size=(200, 1)) + np.random.default_rng(1).normal(0, 0.3, (200, 4))
     z[:, 3] = 0
@@ -65,6 +81,7 @@ def test_two_hidden_units_at_a_high_rate_stay_finite(bits):
         assert np.isfinite(list(rbm.fit(bits, epochs=5, verbose=0).history.values())).all()
 
 
+@pytest.mark.slow
 def test_epoch_metrics_are_row_weighted_means(bits):
     rbm, weight = make_rbm(12, 4), np.linspace(0, 2, 60)
     kernel, b, c = parameters(rbm)
@@ -85,6 +102,7 @@ def test_epoch_metrics_are_row_weighted_means(bits):
         )
 
 
+@pytest.mark.slow
 def test_a_large_layers_loss_estimates_the_whole_batch(digits):
     rbm = make_rbm(64, 1100, 0.05)
     rbm.compile(keras.optimizers.SGD(0.0))
@@ -92,6 +110,7 @@ def test_a_large_layers_loss_estimates_the_whole_batch(digits):
     assert history["loss"][0] == pytest.approx(history["val_loss"][0], rel=0.03)
 
 
+@pytest.mark.slow
 def test_weights_act_as_repeated_rows(bits):
     weight = np.arange(60) % 3
     weighted, repeated = (MODELS["autoencoder"]() for _ in range(2))
@@ -100,6 +119,8 @@ def test_weights_act_as_repeated_rows(bits):
     assert_same_weights(weighted, repeated, 1e-4)
 
 
+@pytest.mark.slow
+@checked_on("tensorflow", "torch")
 @each_model
 def test_result_does_not_depend_on_how_steps_are_run(bits, make):
     runs = []
@@ -112,6 +133,7 @@ def test_result_does_not_depend_on_how_steps_are_run(bits, make):
     assert_same_weights(runs[0], runs[2], 1e-5)
 
 
+@pytest.mark.slow
 @only_on("tensorflow", "jax")
 @each_model
 def test_xla_is_the_default_and_traces_once(bits, make):
@@ -124,6 +146,7 @@ def test_xla_is_the_default_and_traces_once(bits, make):
     assert len(traces) == 1
 
 
+@checked_on("tensorflow")
 @pytest.mark.slow
 @only_on("tensorflow", "jax")
 def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, request):
@@ -146,6 +169,8 @@ def test_an_accelerators_fixed_length_loops_compile_and_agree(bits, request):
     assert_same_weights(every_hot_loop(), on_cpu, 1e-4)
 
 
+@pytest.mark.slow
+@everywhere
 def test_consecutive_steps_draw_different_noise(bits):
     layer = kd.DenoisingDense(4, kernel_initializer="he_normal", seed=0)
     layer.compile(keras.optimizers.SGD(0.0))
@@ -167,6 +192,7 @@ def test_validation_in_any_form_leaves_training_alone(bits):
         assert history["val_loss"][-1] == pytest.approx(plain.evaluate(held_out, verbose=0), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_user_schedule_constraint_and_sparsity_are_honoured(digits):
     rbm = kd.RBMLayer(16, sparsity=0.1, kernel_constraint="non_neg", kernel_initializer="random_uniform", seed=0)
     rbm.compile(keras.optimizers.RMSprop(keras.optimizers.schedules.CosineDecay(0.02, 600)))
@@ -175,6 +201,7 @@ def test_user_schedule_constraint_and_sparsity_are_honoured(digits):
     assert rbm.predict(digits).mean() == pytest.approx(0.1, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_given_loss_replaces_the_default(bits):
     model = MODELS["autoencoder"]()
     model.compile("adam", loss="mse")
@@ -214,12 +241,14 @@ def test_divergence_keeps_the_last_good_weights(digits):
     assert all(np.isfinite(weight).all() for weight in rbm.get_weights())
 
 
+@pytest.mark.slow
 def test_train_on_batch_learns(bits):
     rbm = MODELS["rbm"]()
     losses = [rbm.train_on_batch(bits) for _ in range(80)]
     assert rbm.test_on_batch(bits) < 0.9 * losses[0]
 
 
+@pytest.mark.slow
 def test_sampling_continues_a_seeded_sequence():
     first, second = make_rbm(20, 4), make_rbm(20, 4)
     draws = [first.sample(5, 3), first.sample(5, 3)]
@@ -258,6 +287,7 @@ assert loss[-1] < loss[0] and model.predict(x).dtype == "float64"
     run_python("-c", code, JAX_ENABLE_X64="1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_accelerator", [False, True])
 def test_a_large_rbm_logs_the_loss_of_its_current_weights_in_every_epoch(on_accelerator, request):
     if on_accelerator:
@@ -280,6 +310,7 @@ def test_a_large_rbm_measures_the_same_batches_in_every_epoch():
     np.testing.assert_allclose(losses, rbm.evaluate(np.r_[x[:10], x[80:90]], verbose=0), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_loops_draw_the_same_noise_traced_or_run(bits):
     runs = []
     for options in [{}, {"run_eagerly": True, "jit_compile": False}]:

@@ -37,6 +37,7 @@ def tiny(row):
     return rbm
 
 
+@pytest.mark.slow
 @each_unit_type
 @each_sampler
 def test_samples_match_enumeration(row, sampler):
@@ -66,6 +67,7 @@ def test_training_raises_the_exact_likelihood(row, sampler):
     assert likelihood.log_likelihood(rbm, x).value > before + 0.25 * (teacher.log_p(x).mean() - before) > before
 
 
+@pytest.mark.slow
 @each_unit_type
 def test_exact_likelihood_and_ais_match_enumeration(row):
     rbm = tiny(row)
@@ -95,6 +97,7 @@ def test_both_modes_appear_by_default():
     assert (two_modes(1.5).sample(400, 20).mean(axis=1) > 0).mean() == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_swap_rate_is_logged_for_training_only(bits):
     rbm = make_rbm(12, 4, 0.5, sampler=ParallelTempering(num_chains=5))
     history = rbm.fit(bits, validation_data=bits, verbose=0).history
@@ -102,6 +105,7 @@ def test_swap_rate_is_logged_for_training_only(bits):
     assert set(history) == {"loss", "swap_rate", "val_loss"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["cd", "pcd"])
 def test_relu_hidden_units_learn(digits, sampler):
     rbm = kd.RBMLayer(32, hidden="relu", sampler=sampler, seed=0)

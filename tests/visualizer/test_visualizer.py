@@ -68,6 +68,7 @@ def test_nested_convolutional_model():
             method("conv")
 
 
+@pytest.mark.slow
 def test_sample_mean_matches_enumeration(dbn):
     top, (kernel, b, _) = Enumerated(dbn.rbms[1]), parameters(dbn.rbms[0])
     means, viz = sigmoid(top.v @ kernel.T + b), kd.FeatureVisualizer(dbn)
@@ -97,6 +98,7 @@ def test_top_rows_across_chunks(digits, monkeypatch):
     np.testing.assert_array_equal(kd.FeatureVisualizer(rbm, digits).top_rows(0, count=5), digits[order])
 
 
+@pytest.mark.slow
 def test_compare_draws_every_method_and_changes_nothing(dbn):
     before, twin = dbn.get_weights(), make_rbm(3, 3, seed=1)
     figure = kd.FeatureVisualizer(dbn, np.eye(4)).compare(1)
