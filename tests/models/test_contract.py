@@ -18,10 +18,8 @@ import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
 # Two models go through all of it on every backend. The others only vary them, and PyTorch compiles nothing.
-MARKS = dict.fromkeys(MODELS, pytest.mark.slow) | {
-    "rbm": everywhere,
-    "tied autoencoder": [everywhere, pytest.mark.slow],
-}
+MARKS = dict.fromkeys(MODELS, pytest.mark.slow)
+MARKS |= {"rbm": everywhere, "tied autoencoder": [everywhere, pytest.mark.slow]}
 pytestmark = pytest.mark.parametrize("name", [pytest.param(name, marks=marks) for name, marks in MARKS.items()])
 
 

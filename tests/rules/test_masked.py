@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.special
 from keras import ops
+from support import checked_on
 
 import keras_dbn as kd
 from keras_dbn.backend import noise, to_numpy

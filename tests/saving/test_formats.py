@@ -14,6 +14,7 @@ import keras_dbn as kd
 from keras_dbn.backend import to_numpy
 
 FIXTURES = Path(__file__).parent / "fixtures"
+MAIN_KINDS = ("rbm", "frame_rbm", "tied_autoencoder")
 RECORDED = sorted(path for path in FIXTURES.glob("format_*/*") if path.suffix != ".json")
 
 
@@ -24,10 +25,7 @@ def test_every_kind_of_model_has_a_format_2_file():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
-    [
-        pytest.param(path, marks=[everywhere] * (path.stem in ("rbm", "frame_rbm", "tied_autoencoder")))
-        for path in RECORDED
-    ],
+    [pytest.param(path, marks=[everywhere] * (path.stem in MAIN_KINDS)) for path in RECORDED],
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
 def test_a_recorded_model_gives_the_same_results_and_trains_on_alike(path):
