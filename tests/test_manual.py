@@ -60,8 +60,8 @@ def beats_pca(names):
 def exports_alike(names):
     import tensorflow as tf
 
-    model, x = names["autoencoder"], names["data"].x_test
-    return np.allclose(model.encode(x), tf.saved_model.load("saved_model").encode(x), atol=1e-4)
+    model, x, exported = names["autoencoder"], names["data"].x_test, tf.saved_model.load("saved_model")
+    return np.allclose(model.encode(x), exported.encode(x), atol=1e-4)
 
 
 # What must hold of the names that each page's code leaves.
@@ -108,7 +108,7 @@ def test_every_page_with_code_is_run():
 
 @only_on("tensorflow")
 @pytest.mark.parametrize("page", [pytest.param(one, marks=[pytest.mark.slow] * (one != "README.md")) for one in PAGES])
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch, programs):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(training, "_SECONDS", 0.1)  # of `epochs="auto"`
     rng, frame = np.random.default_rng(0), people(100)
@@ -121,6 +121,8 @@ def test_page(page, tmp_path, monkeypatch):
         with Image.open(picture) as image:
             assert np.ptp(image.convert("L")) > 200
     assert PAGES[page](names)
+    if page == "custom-training.md":  # as that page says of calling a layer inside a step
+        programs.remove({"a branch waits for the device"})
 
 
 def test_links_and_pictures_exist():

@@ -86,7 +86,7 @@ def _listen(forward: Callable[[Tensor], Any], layer: keras.Layer, x: Tensor, nam
     def listen(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if isinstance(layer, Level):
-            return ListeningWeights(**vars(result))
+            return ListeningWeights(*(getattr(result, one) for one in LevelWeights.__match_args__))
         heard.append((args[0] if args else next(iter(kwargs.values())), result))
         return result
 
