@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from support import people
 
 RNG = np.random.default_rng(0)
-WARM_UP, CALLS = 10, 50
+WARM_UP, CALLS = 100, 100
 
 
 def usage():
@@ -30,7 +30,7 @@ def bits(rows, width=20):
 
 
 def jobs(folder):
-    """Each takes a size between 50 and 1000, which is new on every call."""
+    """Each takes a size between 50 and 1000, drawn anew for every call."""
     table, rbm = people(20_000).drop(columns=["id", "note"]), kd.RBMLayer(8, seed=0)
     rbm.fit(bits(100), verbose=0)
     rbm.save(folder / "rbm.keras")
@@ -58,16 +58,16 @@ def jobs(folder):
 
 
 def growth():
-    print("| Each call | Mappings | MB | Seconds |\n|---|---|---|---|")
+    print("| Each call | Mappings | MB |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name, job in jobs(Path(folder)).items():
             for size in np.geomspace(50, 1000, WARM_UP).astype(int):
                 job(int(size))
-            before, start = usage(), time.perf_counter()
+            before = usage()
             for size in RNG.choice(np.arange(51, 1000), CALLS, replace=False):
                 job(int(size))
             mappings, megabytes = (usage() - before) / CALLS
-            print(f"| {name} | {mappings:.1f} | {megabytes:.1f} | {(time.perf_counter() - start) / CALLS:.2f} |")
+            print(f"| {name} | {mappings:.1f} | {megabytes:.1f} |")
 
 
 def shapes(count):

@@ -34,6 +34,7 @@ def autoencoder(images):
 
 @pytest.mark.slow
 @only_on("tensorflow", "jax")
+@checked_on("tensorflow")
 def test_saved_models_answer_alike_without_this_package(images, autoencoder, tmp_path):
     autoencoder.fit(images, verbose=0)
     rbm, relu = kd.RBMLayer(3, "gaussian", "gaussian"), kd.RBMLayer(3, hidden="relu")

@@ -55,9 +55,10 @@ def test_an_rbm_does_not_learn_noise_by_heart(epochs):
     assert kd.likelihood.log_likelihood(rbm, test).value > np.log(np.where(test, rate, 1 - rate)).sum(1).mean() - 2
 
 
-@pytest.mark.usefixtures("_short")
 @pytest.mark.parametrize("make", [kd.RBMLayer, lambda units, seed: kd.UnrolledAutoencoder([8, units], seed=seed)])
-def test_it_is_seeded_resumable_and_shows_progress(bits, make, tmp_path, capsys):
+def test_it_is_seeded_resumable_and_shows_progress(bits, make, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(planned, "_SECONDS", 0.3)
+
     def crash(epoch, logs):
         if epoch == 9:
             raise KeyboardInterrupt

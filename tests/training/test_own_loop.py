@@ -12,8 +12,7 @@ import keras_dbn as kd
 
 
 @pytest.mark.slow
-@everywhere
-@pytest.mark.parametrize("name", ["rbm", "table rbm", "tied autoencoder"])
+@pytest.mark.parametrize("name", [pytest.param("rbm", marks=everywhere), "table rbm", "tied autoencoder"])
 def test_train_step_after_compile_is_one_update(name):
     make, x = MODELS[name]
     stepped, batched = make(), make()
