@@ -384,6 +384,9 @@ class Model(Face):
 
     def set_state_tree(self, state_tree: dict[str, Any]) -> None:
         """As in Keras. Training goes on exactly from a tree that `get_state_tree` gave."""
+        given = keras.tree.flatten_with_path(state_tree.get("trainable_variables", {}))
+        if unknown := {"/".join(path) for path, _ in given} - {weight.path for weight in self.trainable_variables}:
+            raise ValueError(f"`{self.name}` has no {sorted(unknown)}. Give its layers the names in the state tree.")
         if saved := state_tree.get("non_trainable_variables", {}).get(_TRAINING_STATE):
             self._load_training_state(saved)
         if "optimizer_variables" in state_tree and self.optimizer:

@@ -113,7 +113,8 @@ class DeepBoltzmannMachine(Generative):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        levels = stacks.Owned(map(keras.saving.deserialize_keras_object, config["layers"]))
+        with keras.name_scope(config["name"]):  # older versions of Keras build them here, outside this model's scope
+            levels = stacks.Owned(map(keras.saving.deserialize_keras_object, config["layers"]))
         return super().from_config(config | {"layers": levels})
 
 

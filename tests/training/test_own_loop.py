@@ -126,3 +126,10 @@ def test_a_users_regularizer_and_step_see_no_padding_in_a_single_batch(bits):
     penalty = regularized.evaluate(bits, verbose=0) - plain.evaluate(bits, verbose=0)
     assert penalty == pytest.approx(plain.predict(bits).mean(axis=0).sum(), rel=1e-4)
     assert Counting(3).train_on_batch(bits, return_dict=True)["ones"] == bits.sum()
+
+
+def test_a_state_tree_with_other_names_is_refused():
+    saved = make_rbm(3, 2, name="saved")
+    saved.compile()
+    with pytest.raises(ValueError, match=r"has no .*saved/kernel"):
+        make_rbm(3, 2, name="other").set_state_tree(saved.get_state_tree())
