@@ -47,8 +47,8 @@ def _as_tensor(x: Tensor) -> Tensor:
     return tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x)
 
 
-def _is_distributed(variable: keras.Variable) -> bool:
-    return hasattr(variable.value, "distribute_strategy")
+def _is_distributed(variable: tf.Variable) -> bool:
+    return tf.distribute.has_strategy() or hasattr(variable, "distribute_strategy")
 
 
 def _replica() -> Any:
@@ -87,7 +87,7 @@ class TensorFlow(Backend):
         # Traced by hand: TensorFlow counts the traces of all programs together, and would warn of retracing.
         traced = tf.function(lambda *tensors: function(list(tensors)), jit_compile=jit, autograph=False)
         graph = traced.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in tensors))
-        if tf.distribute.has_strategy() or any(map(_is_distributed, variables)):
+        if tf.distribute.has_strategy() or any(_is_distributed(one.value) for one in variables):
             return lambda _, __, arrays: graph(*map(_as_tensor, arrays))
 
         # The graph reads variables through handles that it has captured. Other models pass their own in those places.
@@ -101,9 +101,9 @@ class TensorFlow(Backend):
         return run
 
     def placement(self, variables: Variables) -> Hashable:
-        if variables and (tf.distribute.has_strategy() or _is_distributed(variables[0])):
+        if variables and _is_distributed(first := variables[0].value):
             return tuple(variable.value.ref() for variable in variables)
-        return variables[0].value.device if variables else None
+        return first.device if variables else None
 
     def free_programs(self) -> bool:
         _warn_once("This process has compiled as many XLA programs as it can hold. New shapes will run more slowly.")

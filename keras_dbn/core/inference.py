@@ -128,7 +128,7 @@ def _run(network: Network, key: Any, function: Callable[..., Tensor], *args: Any
 
 
 def _flat(network: Network, part: str, x: np.ndarray) -> Tensor:
-    has_gaps = bool(np.isnan(x.min()))
+    has_gaps = math.isnan(x.min())
     return _run(network, (part, has_gaps), lambda own, x: _compute(own, own.stack(has_gaps), part, x), x)
 
 

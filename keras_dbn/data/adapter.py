@@ -13,7 +13,7 @@ _DISTANT = 1e4
 _PEEKED_ROWS = 1000
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Adapter:
     """All that reading needs to know of a model's input. Inside the package, rows are flat and NaN marks a gap."""
 

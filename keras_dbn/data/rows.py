@@ -79,7 +79,7 @@ def shuffle_buffer(width: int) -> int:
     return min(_BUFFER_ROWS, _BUFFER_VALUES // width)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Rows:
     shape: tuple[int, ...]
     """The shape of one row."""

@@ -26,7 +26,7 @@ def is_stream(x: Any) -> bool:
     return not is_array and (isinstance(x, Iterable | keras.utils.PyDataset) or callable(x))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Reader:
     """Turns the user's data into `Rows` for one model."""
 
