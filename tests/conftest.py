@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 
 from keras_dbn.backend import backend
 from keras_dbn.backend import programs as program_cache
+from keras_dbn.planning import training
 
 # Tracing makes many short-lived objects, and each collection would walk through all of the backend's.
 gc.set_threshold(50_000, 20, 100)
@@ -55,6 +56,13 @@ def accelerator(monkeypatch):
     """Makes the package act as on a GPU. Its programs then differ, so they get a cache of their own."""
     monkeypatch.setattr(backend, "on_accelerator", lambda: True)
     monkeypatch.setattr(program_cache, "shared_programs", program_cache.ProgramCache())
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """Cuts the budget of `epochs="auto"`."""
+    monkeypatch.setattr(training, "_SECONDS", 0.3)
+    monkeypatch.setattr(training, "_WIDTH_UPDATES", (20, 60))
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,6 @@ def test_every_example_is_listed():
 
 
 @pytest.mark.slow
-@only_on("tensorflow")
 @pytest.mark.parametrize(("name", "arguments", "expected"), EXAMPLES)
 def test_example(name, arguments, expected, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -106,8 +105,9 @@ def test_every_page_with_code_is_run():
     assert not any("```py\n" in text for text in TEXTS.values())
 
 
+@pytest.mark.slow
 @only_on("tensorflow")
-@pytest.mark.parametrize("page", [pytest.param(one, marks=[pytest.mark.slow] * (one != "README.md")) for one in PAGES])
+@pytest.mark.parametrize("page", PAGES)
 def test_page(page, tmp_path, monkeypatch, programs):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(training, "_SECONDS", 0.1)  # of `epochs="auto"`

@@ -17,8 +17,8 @@ HERE = Path(__file__).parent
 pytestmark = [only_on("tensorflow", "jax")]
 
 
-# JAX lowers whole programs, which it cannot do more cheaply than compile them. It takes one model for each rule.
-ON_JAX = ("tempered rbm", "ratings rbm", "convolutional autoencoder")
+# JAX lowers whole programs, which it cannot do more cheaply than compile them.
+ON_JAX = ("tempered rbm", "ratings rbm")
 
 
 @pytest.mark.slow

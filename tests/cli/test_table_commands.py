@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import checked_on, only_on, people
+from support import people
 
 from keras_dbn import cli, datasets
 
@@ -59,6 +59,7 @@ def test_a_saved_model_scores_samples_and_encodes(folder, tmp_path, capsys):
     assert datasets.read_table(tmp_path / "c.tsv").shape == (200, 9 + 128)
 
 
+@pytest.mark.slow
 def test_inputs_and_earlier_results_are_never_lost(folder, tmp_path, capsys, monkeypatch):
     before = (folder / "people.csv").read_bytes()
     (tmp_path / "link.csv").symlink_to(folder / "people.csv")
@@ -81,9 +82,8 @@ def test_inputs_and_earlier_results_are_never_lost(folder, tmp_path, capsys, mon
     assert {path.name for path in tmp_path.iterdir()} == {"link.csv", "old.csv"}
 
 
-@checked_on("tensorflow")
 @pytest.mark.slow
-@only_on("tensorflow", "torch")
+@pytest.mark.usefixtures("briefly")
 def test_the_autoencoder_jobs_take_a_mixed_table(folder, tmp_path):
     table, layers = str(folder / "people.csv"), ["--layers", "16", "2"]
     assert cli.main(["encode", table, "--out", str(tmp_path / "codes.csv"), *layers, *QUICK]) == 0

@@ -22,13 +22,14 @@ def mixture(shares, seed):
     return prototypes, prototypes[labels] ^ (rng.random((len(labels), 64)) < 0.05)
 
 
+@pytest.mark.slow
 @only_on("tensorflow", "jax")
 @pytest.mark.parametrize(
     "shares",
     [
         [0.8, 0.2],
         *(
-            pytest.param(s, marks=[pytest.mark.slow, only_on("tensorflow")])
+            pytest.param(s, marks=only_on("tensorflow"))
             for s in ([0.5, 0.3, 0.2], [0.4, 0.3, 0.2, 0.1], [0.3, 0.25, 0.2, 0.15, 0.1])
         ),
     ],

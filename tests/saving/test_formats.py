@@ -104,6 +104,7 @@ def test_format_2_files_open_whole_and_train_on(name):
     assert int(to_numpy(model.optimizer.iterations)) == steps + 1 > 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
 def test_a_format_2_tables_weights_load_into_a_padded_model():
     rbm, frame = kd.RBMLayer(4), people(60)

@@ -56,9 +56,8 @@ def test_an_rbm_does_not_learn_noise_by_heart(epochs):
 
 
 @pytest.mark.parametrize("make", [kd.RBMLayer, lambda units, seed: kd.UnrolledAutoencoder([8, units], seed=seed)])
-def test_it_is_seeded_resumable_and_shows_progress(bits, make, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(planned, "_SECONDS", 0.3)
-
+@pytest.mark.usefixtures("briefly")
+def test_it_is_seeded_resumable_and_shows_progress(bits, make, tmp_path, capsys):
     def crash(epoch, logs):
         if epoch == 9:
             raise KeyboardInterrupt
@@ -76,8 +75,8 @@ def test_it_is_seeded_resumable_and_shows_progress(bits, make, tmp_path, capsys,
     assert "Round 2" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("_short")
 @pytest.mark.parametrize("form", ["stream", "validation", "three rows", "own optimizer"])
+@pytest.mark.usefixtures("briefly")
 def test_it_takes_what_fit_takes(bits, form):
     model, x = kd.DenoisingDense(6, seed=0), bits[:3] if form == "three rows" else bits
     model.compile(keras.optimizers.Adam(0.01) if form == "own optimizer" else "auto")

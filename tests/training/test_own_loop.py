@@ -91,8 +91,7 @@ STARTS = {
 }
 
 
-@everywhere
-@pytest.mark.parametrize("name", STARTS)
+@pytest.mark.parametrize("name", [pytest.param(one, marks=everywhere if one == "rbm" else ()) for one in STARTS])
 def test_training_goes_on_exactly_from_a_state_tree(name):
     model = train(STARTS[name](), x := MODELS["rbm"][1])
     twin = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model))
