@@ -62,7 +62,6 @@ def accelerator(monkeypatch):
 def briefly(monkeypatch):
     """Cuts the budget of `epochs="auto"`."""
     monkeypatch.setattr(training, "_SECONDS", 0.3)
-    monkeypatch.setattr(training, "_WIDTH_UPDATES", (20, 60))
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,6 @@ def test_the_main_job_writes_its_results(digits, tmp_path, capsys):
 
 
 @only_on("torch")  # the one that does not compile each of these layers
-@pytest.mark.usefixtures("briefly")
 def test_larger_images_keep_their_size_and_get_convolutions(tmp_path):
     (tmp_path / "photos").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(8, 35, 41, 3), dtype="uint8")):

@@ -83,7 +83,6 @@ def test_inputs_and_earlier_results_are_never_lost(folder, tmp_path, capsys, mon
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("briefly")
 def test_the_autoencoder_jobs_take_a_mixed_table(folder, tmp_path):
     table, layers = str(folder / "people.csv"), ["--layers", "16", "2"]
     assert cli.main(["encode", table, "--out", str(tmp_path / "codes.csv"), *layers, *QUICK]) == 0
