@@ -66,6 +66,9 @@ class Backend(abc.ABC):
         """A writable copy on the host."""
         return self.on_host(self.read(x) if isinstance(x, keras.Variable) else x).copy()
 
+    def to_device(self, x: np.ndarray) -> Tensor:
+        return ops.convert_to_tensor(x)
+
     def on_host(self, x: Tensor) -> np.ndarray:
         """To read only, since it may share memory with `x`."""
         return np.asarray(x)

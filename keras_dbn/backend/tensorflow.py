@@ -40,11 +40,17 @@ class _Strategy(Replicas):
         return self._strategy.experimental_local_results(results)[0]
 
 
+_ALIGNMENT = 64  # bytes
 _warn_once = functools.cache(log.warning)
 
 
 def _as_tensor(x: Tensor) -> Tensor:
-    return tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x)
+    """An array goes through an aligned copy that TensorFlow takes over. Its own conversion is ten times slower."""
+    if not isinstance(x, np.ndarray):
+        return tf.convert_to_tensor(x)
+    memory = np.empty(x.nbytes + _ALIGNMENT, "uint8")
+    np.copyto(copy := np.ndarray(x.shape, x.dtype, memory, -memory.ctypes.data % _ALIGNMENT), x)
+    return tf.experimental.dlpack.from_dlpack(copy.__dlpack__())
 
 
 def _is_distributed(variable: tf.Variable) -> bool:
@@ -62,6 +68,9 @@ class TensorFlow(Backend):
 
     def keep_tensorflow_off_the_gpu(self) -> None:
         """Here it is the one that trains."""
+
+    def to_device(self, x: np.ndarray) -> Tensor:
+        return tf.identity(_as_tensor(x))
 
     def read(self, variable: keras.Variable) -> Tensor:
         return variable.value.read_value()

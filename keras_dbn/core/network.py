@@ -55,10 +55,6 @@ class LevelWeights:
         """`constants` on the device, to pass to compiled programs. Not for use while one is being traced."""
         return {name: ops.convert_to_tensor(array) for name, array in self.constants.items()}
 
-    @functools.cached_property
-    def dtype(self) -> str:
-        return self.variables["kernel"].dtype
-
     def read(self, name: str) -> np.ndarray:
         """The visible side's bias or parameter of this name."""
         return backend.to_numpy(self.variables[f"visible_{name}"])
@@ -77,7 +73,7 @@ class LevelWeights:
     def origin(self) -> Tensor:
         """What a tensor must lose on its way in and gain on its way out; None if nothing. See `Adapter.origin`."""
         origin = self.visible.data_origin(lambda name: self.variables[f"visible_{name}"].value)
-        return None if origin is None else ops.cast(origin, self.dtype)
+        return None if origin is None else ops.cast(origin, self.variables["kernel"].dtype)
 
 
 class Wiring(NamedTuple):
@@ -137,7 +133,7 @@ class Network:
 
     @property
     def dtype(self) -> str:
-        return self.levels[0].dtype
+        return self.levels[0].variables["kernel"].dtype
 
     @property
     def adapter(self) -> Adapter:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from keras_dbn.backend import Replicas, Tensor, backend
 from keras_dbn.data import Chunk, Rows, pad, rechunk, selections, shuffled
@@ -46,7 +45,7 @@ class Feed:
         self.burst_steps = 1 if replicas.run_apart else sizes.burst_steps
         self._size = sizes.batch * self.burst_steps
         table = None if replicas.run_apart else rows.table
-        self._table = table and self._padded(table).map(ops.convert_to_tensor)
+        self._table = table and self._padded(table).map(backend.to_device)
         self._batches: Iterator[Chunk] | None = None
 
     def _padded(self, table: Chunk) -> Chunk:

@@ -82,13 +82,11 @@ class Runner:
         data = self.network.levels[0].constant_tensors, burst.shards, scales, backend.trip_count(first), steps
         args = training, has_gaps, *data
         if self._model.run_eagerly:
-            results, checksum = backend.eagerly(self._loop, *args)
+            logged, total = backend.eagerly(self._loop, *args)
         else:
-            results, checksum = self._programs.run(
-                self._key, self._loop, args, self._variables, self._model.jit_compile
-            )
-        logs = {name: backend.to_numpy(value) if np.shape(value) else float(value) for name, value in results.items()}
-        if training and not math.isfinite(logs["loss"] + float(checksum)):
+            logged, total = self._programs.run(self._key, self._loop, args, self._variables, self._model.jit_compile)
+        logs = {name: backend.to_numpy(value) if np.shape(value) else float(value) for name, value in logged.items()}
+        if training and not math.isfinite(logs["loss"] + float(total)):
             backend.assign(self._variables, before)
             raise FloatingPointError(
                 "Training diverged: the loss or the weights are not finite. The last good weights have "

@@ -18,7 +18,7 @@ pytestmark = [only_on("tensorflow", "jax")]
 
 
 # JAX lowers whole programs, which it cannot do more cheaply than compile them.
-ON_JAX = ("tempered rbm", "ratings rbm")
+ON_JAX = ("tempered rbm",)
 
 
 @pytest.mark.slow
