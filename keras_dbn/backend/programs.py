@@ -54,7 +54,7 @@ class ProgramCache:
             jit: Whether to use the backend's compiler. By default, where that pays.
         """
         leaves = keras.tree.flatten(args)
-        is_traced = [isinstance(leaf, np.ndarray | np.generic) or ops.is_tensor(leaf) for leaf in leaves]
+        is_traced = [isinstance(x, np.ndarray | np.generic) or (x is not None and ops.is_tensor(x)) for x in leaves]
         fixed = tuple(... if traced else leaf for leaf, traced in zip(leaves, is_traced, strict=True))
         tensors = list(itertools.compress(leaves, is_traced))
         specs = tuple((tuple(x.shape), _dtype_name(x.dtype)) for x in tensors)

@@ -101,7 +101,7 @@ def read(network: Network, x: Any, part: str = "encode", *, strict: bool = False
     rows = Reader(network.dtype, adapter, most_dense_bytes=0).read(x)
     checks.check_width(rows.shape, adapter.shape, network.name)
     as_stored = rows.sparse if rows.has_gaps == math.isnan(first.visible.absent) else None
-    rows = dataclasses.replace(rows, has_gaps=not (whole or part == "decode"), sparse=as_stored)
+    rows.has_gaps, rows.sparse = not (whole or part == "decode"), as_stored
     if part == "decode" or scores:
         return rows.checked(lambda chunk: checks.finite_range(chunk.x, rows.has_gaps))
     return checked(rows, first.input_units(), strict)
@@ -120,10 +120,10 @@ def in_chunks(function: Callable[[np.ndarray], Tensor], rows: Rows, size: int = 
 def _run(network: Network, key: Any, function: Callable[..., Tensor], *args: Any) -> Tensor:
     """`function(network, *args)`, in a program that all networks of this form share."""
 
-    def with_constants(constants: dict[str, Tensor], *args: Any) -> Tensor:
-        return function(network.with_first(constants=constants), *args)
+    def with_constants(constants: dict[str, Tensor] | None, *args: Any) -> Tensor:
+        return function(network.with_first(constants=constants) if constants else network, *args)
 
-    args = network.levels[0].constant_tensors, *args
+    args = network.levels[0].constant_tensors or None, *args
     return network.cache(network.own_programs).run((key, network.form), with_constants, args, network.variables)
 
 
@@ -172,8 +172,7 @@ def predict(network: Network, x: Any, part: str, size: int | None = None, steps:
     if steps:
         rows = rows.first(steps * (size or rows.batch_size or CHUNK_ROWS))
     result = (functools.partial(_announced, calls) if calls else on_rows)(network, part, rows, size or CHUNK_ROWS)
-    schema = network.schema
-    if part in _GIVE_DATA and schema and not schema.is_plain:
+    if (schema := network.schema) and part in _GIVE_DATA and not schema.is_plain:
         return network.adapter.for_user(result, None if part == "decode" else x)
     if part == "anomaly_by_column" and schema and is_frame(x):
         return schema.as_given(pd.DataFrame(result, columns=schema.names), x)

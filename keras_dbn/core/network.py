@@ -42,6 +42,8 @@ class LevelWeights:
     form: Units
     constants: Mapping[str, Tensor]
     """With `form`, the result of `visible.in_programs()`."""
+    dtype: str
+    """Of the variables."""
 
     def machine(self) -> Machine:
         values = {name: variable.value for name, variable in self.variables.items()}
@@ -73,7 +75,7 @@ class LevelWeights:
     def origin(self) -> Tensor:
         """What a tensor must lose on its way in and gain on its way out; None if nothing. See `Adapter.origin`."""
         origin = self.visible.data_origin(lambda name: self.variables[f"visible_{name}"].value)
-        return None if origin is None else ops.cast(origin, self.variables["kernel"].dtype)
+        return None if origin is None else ops.cast(origin, self.dtype)
 
 
 class Wiring(NamedTuple):
@@ -133,7 +135,7 @@ class Network:
 
     @property
     def dtype(self) -> str:
-        return self.levels[0].variables["kernel"].dtype
+        return self.levels[0].dtype
 
     @property
     def adapter(self) -> Adapter:

@@ -76,7 +76,7 @@ class Coupling(settings.Component, abc.ABC):
         """Multiplications for one row, one way."""
         return self.positions * self.fan_in * self.units
 
-    @property
+    @functools.cached_property
     def row_values(self) -> int:
         """The most values that one row takes up on its way through."""
         return max(math.prod(self.row_shape), self.positions * max(self.fan_in, self.units))

@@ -43,8 +43,9 @@ class Reader:
     """A sparse matrix up to this size is made dense once, so that training need not wait for the host."""
 
     def read(self, x: Any, y: Any = None, weight: Any = None, observed: Any = None) -> Rows:
+        """The result is always a new object."""
         if isinstance(x, Rows):
-            return x
+            return dataclasses.replace(x)
         if x is None or (isinstance(x, str | os.PathLike | Mapping) and not scipy.sparse.issparse(x)):
             advice = "Read files with `keras_dbn.datasets.load`, and take one split or array from a dictionary."
             raise ValueError(f"Expected an array, a data frame or a dataset. Received: {type(x).__name__}. {advice}")

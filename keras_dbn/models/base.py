@@ -96,7 +96,7 @@ class Model(Face):
         raise NotImplementedError
 
     def _wiring(self) -> Wiring:
-        return self._rule().wiring(self._levels()[0].visible, self._levels()[0].hidden)
+        return self._rule().wiring((first := self._levels()[0]).visible, first.hidden)
 
     # The model as plain values, for the rest of the package.
 

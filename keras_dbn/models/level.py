@@ -111,7 +111,7 @@ class Level(keras.Layer):
         form, constants = self.visible.in_programs()
         constants = {name: array.astype(self.variable_dtype) for name, array in constants.items()}
         sides = self.visible, self.hidden, coupling, tuple(map(int, input_shape[1:]))
-        self._level_weights = LevelWeights(*sides, variables, learned, form, constants)
+        self._level_weights = LevelWeights(*sides, variables, learned, form, constants, self.variable_dtype)
 
     def level_weights(self) -> LevelWeights:
         """The variables of a level that is built, for the parts of the package that compute."""
