@@ -59,6 +59,17 @@ def accelerator(monkeypatch):
 
 
 @pytest.fixture
+def use_up_mappings(monkeypatch):
+    """A function after which the process counts as being at its limit of memory mappings."""
+
+    def use_up():
+        monkeypatch.setattr(program_cache, "_USABLE_FRACTION", 0)
+        monkeypatch.setattr(program_cache, "_has_free_mappings", program_cache._has_free_mappings.__wrapped__)
+
+    return use_up
+
+
+@pytest.fixture
 def briefly(monkeypatch):
     """Cuts the budget of `epochs="auto"`."""
     monkeypatch.setattr(training, "_SECONDS", 0.3)

@@ -21,11 +21,12 @@ from keras_dbn.backend import Tensor, Variables, backend
 from keras_dbn.backend.interface import Program
 
 _MAPS, _MAP_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
-_USUAL_MAP_LIMIT, _USABLE_FRACTION = 65_530, 0.8
+# Counting the mappings takes up to a tenth of a second, so one count serves for several new programs.
+_USUAL_MAP_LIMIT, _USABLE_FRACTION, _PROGRAMS_PER_COUNT = 65_530, 0.8, 8
 # A TensorFlow graph keeps alive the variables that it was traced with. These bound what a cache holds on to.
 _MOST_PROGRAMS, _MOST_KEPT_VALUES = 1024, 2**26
 
-_compiling = threading.RLock()
+_compiling, _serial = threading.RLock(), itertools.count()
 _dtype_name = functools.cache(keras.backend.standardize_dtype)
 
 
@@ -67,7 +68,7 @@ class ProgramCache:
         if (program := self._programs.get(key)) is None:
             with _compiling:
                 jit = backend.compiles_by_default if jit is None else jit
-                jit = jit and (_has_free_mappings() or backend.free_programs())
+                jit = jit and (_has_free_mappings(next(_serial) // _PROGRAMS_PER_COUNT) or backend.free_programs())
                 program = self._programs.get(key) or backend.program(flat, variables, tensors, jit)
                 self._add(key, program, variables)
         return program(flat, variables, tensors)
@@ -91,7 +92,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(function)(lambda *args: shared_programs.run(function, function, args))
 
 
-def _has_free_mappings() -> bool:
-    if not _MAP_LIMIT.exists():  # only Linux has the limit
-        return True
-    return _MAPS.read_bytes().count(b"\n") < _USABLE_FRACTION * min(int(_MAP_LIMIT.read_text()), _USUAL_MAP_LIMIT)
+@functools.lru_cache(1)
+def _has_free_mappings(period: int) -> bool:
+    """Counted once for each `period`. Only Linux has the limit."""
+    limit = _MAP_LIMIT.exists() and min(int(_MAP_LIMIT.read_text()), _USUAL_MAP_LIMIT)
+    return not limit or _MAPS.read_bytes().count(b"\n") < _USABLE_FRACTION * limit

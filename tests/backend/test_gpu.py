@@ -10,7 +10,6 @@ from catalogue import MODELS, hot_loops
 from support import BACKEND, TESTS, checked_on, make_rbm, only_on, run_python
 
 from keras_dbn.backend import backend
-from keras_dbn.backend import programs as program_cache
 from keras_dbn.backend.programs import compiled
 
 HERE = Path(__file__).parent
@@ -26,9 +25,10 @@ ON_JAX = ("tempered rbm",)
 @pytest.mark.parametrize(
     "name", [pytest.param(one, marks=[checked_on("tensorflow")] * (one not in ON_JAX)) for one in MODELS]
 )
-def test_every_hot_loop_can_stay_on_the_device(name, programs, monkeypatch):
+def test_every_hot_loop_can_stay_on_the_device(name, programs, use_up_mappings):
     """TensorFlow's graphs are judged before XLA sees them, so they are run without it."""
-    monkeypatch.setattr(program_cache, "_USABLE_FRACTION", 0 if BACKEND == "tensorflow" else 1)
+    if BACKEND == "tensorflow":
+        use_up_mappings()
     results = hot_loops(name)[1]
     assert len(programs) >= len(results)
     assert all(np.isfinite(result).all() for result in results.values())

@@ -138,14 +138,14 @@ def test_new_tables_row_counts_sample_sizes_and_reloads_compile_nothing(bits, pr
 
 @pytest.mark.slow
 @checked_on("tensorflow")
-def test_a_process_at_its_limit_of_mappings_goes_on_with_the_same_results(bits, monkeypatch, programs):
+def test_a_process_at_its_limit_of_mappings_goes_on_with_the_same_results(bits, monkeypatch, programs, use_up_mappings):
     def results():
         monkeypatch.setattr(programs_module, "shared_programs", ProgramCache())
         rbm = trained(bits)
         return [*rbm.get_weights(), rbm.predict(bits), rbm.sample(16, 3, sampler="pcd", mean=True)]
 
     usual, freed, free = results(), [], programs_module.backend.free_programs
-    monkeypatch.setattr(programs_module, "_USABLE_FRACTION", 0)
+    use_up_mappings()
     monkeypatch.setattr(programs_module.backend, "free_programs", lambda: freed.append(free()) or freed[-1])
     assert_same_weights(results(), usual, 1e-5)
     assert len(freed) >= 3 or not os.path.exists("/proc/self/maps")
